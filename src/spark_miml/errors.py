@@ -1,0 +1,15 @@
+"""The one error that users are meant to see."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Data, settings or a saved model that cannot be used. The message is one line that names the cause."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to a message about an unknown `word`; empty when no choice is near."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    near = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.5)
+    return f" Did you mean {by_lower[near[0]]!r}?" if near else ""

@@ -1,0 +1,1 @@
+"""Moves blocks of bags across the cluster. Private; holds no formulas."""
