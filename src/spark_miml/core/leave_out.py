@@ -1,0 +1,127 @@
+"""Closed-form leave-one-out fits of ridge regression on a labelled sample.
+
+GLOCAL's scores are close to those of ridge regression with the same n·α, so these fits choose the
+scaling and the ridge weight, and turn training scores into held-out ones for calibration. Copies of an
+object are one weighted row, so they are left out together.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from spark_miml.core.blocks import dense
+from spark_miml.core.sampling import Sample
+
+_GRID = 10 ** np.arange(-4, 3.01, 0.25)  # n·α, for features with a mean squared norm of 1
+_EXACT_WORK = 3e10  # Σ rows · rank² up to which each pattern of known labels gets a fit of its own
+_EXACT_VALUES = 3e7  # and Σ rows · rank, which is kept in memory
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """Some labels on some rows, with the eigen-decomposition of those rows' weighted, centred kernel."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    share: float  # of these entries, the share that is known
+    values: np.ndarray
+    vectors: np.ndarray
+    centred: np.ndarray  # rows × labels; 0 where unknown
+    projected: np.ndarray
+
+    def at(self, ridge: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's leverage, and each entry's leave-one-out residual."""
+        # Unknown entries in a shared fit count as the mean. Dividing by the known share undoes that on average.
+        kept = self.values / (self.values + ridge / self.share)
+        leverage = np.einsum("ij,ij,j->i", self.vectors, self.vectors, kept) + self.weights / self.weights.sum()
+        leverage = np.minimum(leverage, 1 - 1e-9)[:, None]
+        fitted = self.vectors @ (kept[:, None] * self.projected) / np.sqrt(self.weights)[:, None]
+        left_out = (fitted - leverage * self.centred) / (1 - leverage) / self.share
+        return leverage / (self.share * (1 - leverage) + leverage), self.centred - left_out
+
+
+class LeaveOut:
+    """Costs one eigen-decomposition of size min(rows, features), or one for each pattern of known labels."""
+
+    def __init__(self, sample: Sample) -> None:
+        self._sample = sample
+        self._copies = sample.copies.astype(float)
+        rows, width = sample.x.shape
+        x = dense(sample.x) if width <= rows else sample.x
+        share = self._copies / self._copies.sum()
+        if not sparse.issparse(x):
+            x = x - x[0]  # so that constant features are exactly 0
+            x -= share @ x
+        self._x = x
+        if width >= rows:
+            self._kernel = _centred_kernel(dense(x @ x.T), share)
+            spread = share @ np.diag(self._kernel)
+        else:
+            spread = share @ np.einsum("ij,ij->i", x, x)
+        self._spread = spread if spread > 0 else 1.0
+
+        varying = np.flatnonzero(sample.positives.any(axis=0) & (sample.positives < sample.known).any(axis=0))
+        patterns: dict[bytes, list[int]] = {}
+        for j in varying:
+            patterns.setdefault(sample.known[:, j].tobytes(), []).append(j)
+        counts = np.array([np.count_nonzero(sample.known[:, same[0]]) for same in patterns.values()], float)
+        ranks = np.minimum(counts, width)
+        if len(patterns) <= 1 or (counts @ ranks**2 <= _EXACT_WORK and counts @ ranks <= _EXACT_VALUES):
+            self._fits = [self._fit(np.array(same), sample.known[:, same[0]]) for same in patterns.values()]
+        else:
+            self._fits = [self._fit(varying, sample.copies)]
+
+    def _fit(self, labels: np.ndarray, weights: np.ndarray) -> _Fit:
+        rows = np.flatnonzero(weights)
+        weights = weights[rows].astype(float)
+        share, roots = weights / weights.sum(), np.sqrt(weights)[:, None]
+        if self._x.shape[1] >= len(rows):
+            if self._x.shape[1] >= self._x.shape[0]:
+                kernel = self._kernel[np.ix_(rows, rows)]
+            else:
+                kernel = self._x[rows] @ self._x[rows].T
+            values, vectors = np.linalg.eigh(_centred_kernel(kernel, share) * roots * roots.T)
+        else:
+            x = self._x[rows]
+            x = (x - share @ x) * roots
+            values, vectors = np.linalg.eigh(x.T @ x)
+            vectors = x @ (vectors / np.sqrt(np.maximum(values, 1e-300)))
+        real = values > max(values[-1], 0) * 1e-13
+        values, vectors = values[real] / self._spread, vectors[:, real]
+
+        known = self._sample.known[np.ix_(rows, labels)]
+        totals = 2.0 * self._sample.positives[np.ix_(rows, labels)] - known
+        centred = (totals - known * (totals.sum(axis=0) / known.sum(axis=0))) / weights[:, None]
+        known_share = known.mean() / weights.mean()
+        return _Fit(rows, labels, weights, known_share, values, vectors, centred, vectors.T @ (centred * roots))
+
+    def errors(self) -> dict[float, float]:
+        """For each candidate n·α, the mean squared leave-one-out error of ±1 labels over the known entries."""
+        # Repeating the data multiplies the best n·α by as much.
+        ridges = _GRID * self._copies.mean()
+        sums = np.zeros(len(ridges))
+        for fit in self._fits:
+            known = self._sample.known[np.ix_(fit.rows, fit.labels)]
+            sums += [np.vdot(known, fit.at(ridge)[1] ** 2) for ridge in ridges]
+        return dict(zip(ridges.tolist(), (sums / self._sample.known.sum()).tolist(), strict=True))
+
+    def optimism(self, ridge: float) -> np.ndarray:
+        """Rows × labels: how much higher a row scores when it is in the fit than when it is left out."""
+        out = np.zeros(self._sample.known.shape)
+        for fit in self._fits:
+            leverage, residuals = fit.at(ridge)
+            out[np.ix_(fit.rows, fit.labels)] = leverage * residuals
+        return out * (self._sample.known > 0)
+
+
+def best_ridge(errors: dict[float, float]) -> float:
+    """The n·α with the lowest error; the largest of those that tie."""
+    lowest = min(errors.values())
+    return max(ridge for ridge, error in errors.items() if error <= lowest * (1 + 1e-9))
+
+
+def _centred_kernel(kernel: np.ndarray, share: np.ndarray) -> np.ndarray:
+    means = kernel @ share
+    return kernel - means - means[:, None] + share @ means

@@ -1,0 +1,113 @@
+"""Samples of distinct objects: those with the lowest seeded tickets, wherever they lie."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from spark_miml.core.bags import Bags
+from spark_miml.core.blocks import Block, row_bytes, stack
+from spark_miml.core.dataset import Dataset
+from spark_miml.core.hashing import order_keys, tickets
+
+SAMPLE_BYTES = 64 * 2**20  # an automatic sample's values; every worker gets a copy
+
+
+@dataclass(frozen=True)
+class Lottery:
+    """The lowest `size` distinct tickets seen, ascending, and the bytes of their objects."""
+
+    seed: int
+    size: int
+    tickets: np.ndarray
+    nbytes: np.ndarray
+
+    @staticmethod
+    def of(block: Block, seed: int, size: int) -> Lottery:
+        return Lottery._lowest(seed, size, tickets(block.keys, seed), row_bytes(block.x))
+
+    @staticmethod
+    def _lowest(seed: int, size: int, drawn: np.ndarray, nbytes: np.ndarray) -> Lottery:
+        distinct, first = np.unique(drawn, return_index=True)
+        return Lottery(seed, size, distinct[:size], nbytes[first[:size]])
+
+    def __len__(self) -> int:
+        return len(self.tickets)
+
+    def merge(self, other: Lottery) -> Lottery:
+        drawn = np.concatenate([self.tickets, other.tickets])
+        return Lottery._lowest(self.seed, self.size, drawn, np.concatenate([self.nbytes, other.nbytes]))
+
+    def first(self, count: int) -> Lottery:
+        return Lottery(self.seed, count, self.tickets[:count], self.nbytes[:count])
+
+    def affordable(self, budget: float = SAMPLE_BYTES) -> int:
+        """How many of the first objects fit the budget. The largest goes free, so one giant costs no others."""
+        paid = np.cumsum(self.nbytes) - np.maximum.accumulate(self.nbytes)
+        return int(np.searchsorted(paid, budget, side="right"))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Distinct objects in ticket order. Copies of an object are counted, and their labels added up."""
+
+    x: Any
+    tickets: np.ndarray
+    copies: np.ndarray
+    positives: np.ndarray  # n × labels: the copies to which the label applies
+    known: np.ndarray  # n × labels: the copies for which it is known
+
+    def __len__(self) -> int:
+        return len(self.tickets)
+
+    @staticmethod
+    def of(block: Block, seed: int) -> Sample:
+        counts = [np.ones(len(block)), block.y > 0, block.y != 0]
+        return Sample(block.x, tickets(block.keys, seed), *(count.astype(np.int32) for count in counts))
+
+    @staticmethod
+    def join(parts: Sequence[Sample]) -> Sample:
+        x = stack([part.x for part in parts])
+        drawn = np.concatenate([part.tickets for part in parts])
+        # Copies of a bag may list their instances in different orders: always keep the same one.
+        order = np.lexsort((order_keys(x), drawn)) if isinstance(x, Bags) else np.argsort(drawn)
+        distinct, starts = np.unique(drawn[order], return_index=True)
+        adder = sparse.csr_array((np.ones(len(order), np.int32), order, np.append(starts, len(order))))
+        counts = [
+            adder @ np.concatenate([getattr(part, name) for part in parts])
+            for name in ("copies", "positives", "known")
+        ]
+        return Sample(x[order[starts]], distinct, *counts)
+
+
+def draw(data: Dataset, lottery: Lottery, labelled: bool) -> Sample:
+    """One pass that fetches the lottery's objects; with `labelled`, their labelled copies and labels."""
+    seed, last = lottery.seed, lottery.tickets[-1]
+
+    def gather(blocks: Iterator[Block]) -> Sample | None:
+        parts = []
+        for block in blocks:
+            won = block[np.flatnonzero(tickets(block.keys, seed) <= last)]
+            won = won.labelled() if labelled else Block(won.x, won.keys, won.y[:, :0], won.groups)
+            if len(won):
+                parts.append(Sample.join([Sample.of(won, seed)]))
+            if len(parts) > 16:  # data with many copies must not pile up
+                parts = [Sample.join(parts)]
+        return Sample.join(parts) if parts else None
+
+    nbytes = lottery.nbytes.sum() + (8 * len(lottery) * len(data.labels) if labelled else 0)
+    data.workers.limits.require(
+        f"A sample of {len(lottery):,} rows", "Lower sampleSize or numMedoids, or raise the limit.",
+        driver=3 * nbytes, worker=3 * nbytes, result=nbytes,
+    )  # fmt: skip
+    with data.workers.phase("sample", f"Sampling {len(lottery):,} {'labelled ' if labelled else ''}rows"):
+        return data.reduce(gather, lambda a, b: Sample.join([a, b]), nbytes)
+
+
+def draw_labelled(data: Dataset, lottery: Lottery) -> Sample:
+    """The labelled sample, as large as its bytes allow."""
+    return draw(data, lottery.first(lottery.affordable()), labelled=True)
