@@ -5,6 +5,7 @@ NAME. Whatever is deleted is first renamed to a hidden name, so no visible name 
 This needs a file system whose rename is atomic.
 """
 
+import glob
 import os
 import posixpath
 import re
@@ -28,6 +29,7 @@ class Files(Protocol):
     def is_dir(self, path: str) -> bool: ...
     def size(self, path: str) -> int: ...
     def list(self, path: str) -> Sequence[str]: ...
+    def glob(self, pattern: str) -> Sequence[str]: ...
     def make_dir(self, path: str) -> None: ...
     def delete(self, path: str) -> None: ...
     def rename(self, source: str, target: str) -> None: ...
@@ -56,6 +58,9 @@ class LocalFileSystem:
 
     def list(self, path: str) -> Sequence[str]:
         return sorted(os.listdir(path))
+
+    def glob(self, pattern: str) -> Sequence[str]:
+        return sorted(glob.glob(pattern))
 
     def make_dir(self, path: str) -> None:
         os.makedirs(path, exist_ok=True)
@@ -108,7 +113,10 @@ def check_target(fs: Files, path: str, overwrite: bool, is_ours: IsOurs) -> None
 
 @contextmanager
 def publishing(fs: Files, path: str, overwrite: bool, is_ours: IsOurs) -> Iterator[str]:
-    """Yield a new path to write a file or folder to; it becomes `path` if the block succeeds."""
+    """Yield a new path to write a file or folder to; it becomes `path` if the block succeeds.
+
+    Work files named as that path plus a suffix such as `.parts` are cleared away after a kill, too.
+    """
     check_target(fs, path, overwrite, is_ours)
     target = fs.absolute(path)
     previous = target + PREVIOUS
@@ -154,7 +162,7 @@ def _recover(fs: Files, target: str) -> None:
         fs.rename(target + PREVIOUS, target)
     _discard(fs, target + PREVIOUS, target)
     parent, name = posixpath.split(target)
-    leftover = re.compile(rf"\.{re.escape(name)}\.spark-miml-[0-9a-f]{{12}}({re.escape(_CLAIM)})?")
+    leftover = re.compile(rf"\.{re.escape(name)}\.spark-miml-[0-9a-f]{{12}}(\.[a-z]+)?")
     names = fs.list(parent) if fs.exists(parent) else []
     for child in sorted(filter(leftover.fullmatch, names), key=lambda child: not child.endswith(_CLAIM)):
         with suppress(OSError):
