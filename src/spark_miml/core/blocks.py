@@ -24,7 +24,9 @@ class Block:
 
     @staticmethod
     def concat(parts: Sequence[Block]) -> Block:
-        return Block(*(stack([getattr(part, name) for part in parts]) for name in ("x", "keys", "y", "groups")))
+        return Block(
+            *(stack([getattr(part, name) for part in parts]) for name in ("x", "keys", "y", "groups"))
+        )
 
     def __len__(self) -> int:
         return len(self.keys)

@@ -63,8 +63,6 @@ class Limits:
 class Workers:
     """Runs independent tasks, and tells the user what is going on."""
 
-    parallelism = 1
-
     def __init__(self, limits: Limits | None = None) -> None:
         self.limits = limits or Limits()
         self.seconds: dict[str, float] = {}

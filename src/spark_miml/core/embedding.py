@@ -21,7 +21,6 @@ from spark_miml.core.scaling import SCALINGS, Scaler
 from spark_miml.core.settings import MedoidSettings
 from spark_miml.core.survey import Survey, take_survey
 from spark_miml.core.swaps import choose_medoids
-from spark_miml.errors import InputError
 
 MAX_MEDOIDS = 2000
 MAX_SAMPLE = 10_000
@@ -70,11 +69,9 @@ class Embedding:
 
 def survey_bags(data: Dataset, settings: MedoidSettings, seed: int) -> Survey:
     """The survey that `choose_scaler` and `learn_embedding` need for these settings."""
-    if settings.sample_size and settings.n_medoids and settings.sample_size < settings.n_medoids:
-        raise InputError(
-            f"sampleSize ({settings.sample_size}) must be at least numMedoids ({settings.n_medoids})."
-        )
-    whiten = settings.scaling == "whiten" or (settings.scaling == "auto" and data.width <= _TRIAL_WHITEN_WIDTH)
+    whiten = settings.scaling == "whiten" or (
+        settings.scaling == "auto" and data.width <= _TRIAL_WHITEN_WIDTH
+    )
     size = settings.sample_size or max(MAX_SAMPLE, 2 * (settings.n_medoids or 0))
     return take_survey(data, seed, size, covariance=whiten)
 
@@ -82,7 +79,9 @@ def survey_bags(data: Dataset, settings: MedoidSettings, seed: int) -> Survey:
 def plan_medoids(data: Dataset, survey: Survey, settings: MedoidSettings) -> tuple[int, int]:
     """The number of medoids and the size of their sample; refuses what cannot fit."""
     lottery, cost = survey.lottery, pair_cost(survey.bag_size, data.width)
-    automatic = min(MAX_MEDOIDS, max(_MIN_MEDOIDS, int(_WORK_PER_BAG / cost)), lottery.affordable(SAMPLE_BYTES / 2))
+    automatic = min(
+        MAX_MEDOIDS, max(_MIN_MEDOIDS, int(_WORK_PER_BAG / cost)), lottery.affordable(SAMPLE_BYTES / 2)
+    )
     count = min(settings.n_medoids or automatic, len(lottery), settings.sample_size or len(lottery))
     wanted = min(max(10 * count, 3000), MAX_SAMPLE, int((3000 * _WORK_PER_BAG / cost) ** 0.5))
     size = settings.sample_size or max(min(wanted, lottery.affordable()), min(2 * count, MAX_SAMPLE), count)

@@ -131,7 +131,9 @@ class Problem:
     def objective(self, f: Factors, labels: LabelSums, v: LatentSums) -> float:
         fit = np.trace(labels.yy) - 2 * np.vdot(f.u, v.yv) + np.vdot(f.u @ v.vv, f.u)
         correlation = np.vdot(self._overlaps(f), self._score_moments(f))
-        return float(fit + np.trace(self._latent_cost(f, v)) + correlation + self.p.factor * np.vdot(f.u, f.u))
+        return float(
+            fit + np.trace(self._latent_cost(f, v)) + correlation + self.p.factor * np.vdot(f.u, f.u)
+        )
 
     def step(self, f: Factors, v: LatentSums) -> Factors:
         """One round from the best V: W, U, the balance between them, then Z."""
@@ -172,7 +174,9 @@ class Problem:
         overlaps, sw = self._overlaps(f), f.sw.copy()
         # If every group looked like the whole, the operator would be S W M + αW, which two bases diagonalise.
         mean_overlap = np.tensordot(self.covariances.shares, overlaps, 1)
-        scales, basis = np.linalg.eigh(plus_identity((self.p.global_ + self.p.local) * mean_overlap, self.p.latent))
+        scales, basis = np.linalg.eigh(
+            plus_identity((self.p.global_ + self.p.local) * mean_overlap, self.p.latent)
+        )
         latest = []
 
         def apply(w: np.ndarray) -> np.ndarray:
@@ -208,7 +212,9 @@ class Problem:
         m = plus_identity(self._latent_cost(f, v), damping)
         n = plus_identity(self.p.factor * f.u.T @ f.u, damping)
         root, inverse_root = symmetric_powers(m, 0.5, -0.5)
-        a, inverse = symmetric_powers(inverse_root @ symmetric_powers(root @ n @ root, 0.5)[0] @ inverse_root, 0.5, -0.5)
+        a, inverse = symmetric_powers(
+            inverse_root @ symmetric_powers(root @ n @ root, 0.5)[0] @ inverse_root, 0.5, -0.5
+        )
         return replace(f, u=f.u @ inverse, w=f.w @ a, sw=f.sw @ a)
 
     def z_operator(self, f: Factors) -> Operator:

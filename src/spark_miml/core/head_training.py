@@ -118,7 +118,9 @@ class _Trainer:
         errors = self.ridge_errors if s.reg_param is None else {}
         # It is n·α, not α, that carries over from the sample.
         alpha = best_ridge(errors) / n if s.reg_param is None else s.reg_param
-        penalties = Penalties(s.latent_param, s.global_param, s.local_param, s.factor_reg_param, max(alpha, 1e-12))
+        penalties = Penalties(
+            s.latent_param, s.global_param, s.local_param, s.factor_reg_param, max(alpha, 1e-12)
+        )
         capped = s.rank is None and plan.rank < len(labels.varying)
 
         coefficients = np.zeros((len(sums.mean), len(labels.means)))
@@ -139,14 +141,18 @@ class _Trainer:
                     ridge = problem.ridge_fit(descent.end.labels)
                     standard += ridge - ridge @ span
                 else:
-                    optimism[:, labels.varying] = optimism[:, labels.varying] / labels.spreads @ span * labels.spreads
+                    optimism[:, labels.varying] = (
+                        optimism[:, labels.varying] / labels.spreads @ span * labels.spreads
+                    )
             coefficients[:, labels.varying] = standard * labels.spreads / sums.scale
             z[:, labels.varying] = f.z
 
         intercepts = labels.means - sums.mean @ coefficients
         with self.workers.phase("calibration", "Calibrating probabilities"):
             held_out = self.sample.x @ coefficients + intercepts - optimism
-            head = Head(coefficients, intercepts, labels.means, *calibrate(held_out, self.sample, self.survey))
+            head = Head(
+                coefficients, intercepts, labels.means, *calibrate(held_out, self.sample, self.survey)
+            )
         names = self.data.groups or range(plan.groups)
         return head, GlocalSummary(
             numRows=self.survey.count,
@@ -167,7 +173,9 @@ class _Trainer:
 
     def _descend(self, problem: Problem, sums: Sums, plan: Plan) -> Descent:
         s = plan.settings
-        label_sums = (lambda _: sums.known) if self.survey.complete else partial(sums.filled, penalties=problem.p)
+        label_sums = (
+            (lambda _: sums.known) if self.survey.complete else partial(sums.filled, penalties=problem.p)
+        )
         with self.workers.phase("glocal", f"Optimising GLOCAL with the {plan.solver} solver"):
             start = problem.start(sums.known, plan.rank, self.seed)
             descent = descend(problem, start, label_sums, s.max_iter, s.tol, self.workers.progress)

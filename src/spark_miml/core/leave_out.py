@@ -35,7 +35,9 @@ class _Fit:
         """Each row's leverage, and each entry's leave-one-out residual."""
         # Unknown entries in a shared fit count as the mean. Dividing by the known share undoes that on average.
         kept = self.values / (self.values + ridge / self.share)
-        leverage = np.einsum("ij,ij,j->i", self.vectors, self.vectors, kept) + self.weights / self.weights.sum()
+        leverage = (
+            np.einsum("ij,ij,j->i", self.vectors, self.vectors, kept) + self.weights / self.weights.sum()
+        )
         leverage = np.minimum(leverage, 1 - 1e-9)[:, None]
         fitted = self.vectors @ (kept[:, None] * self.projected) / np.sqrt(self.weights)[:, None]
         left_out = (fitted - leverage * self.centred) / (1 - leverage) / self.share
@@ -95,7 +97,9 @@ class LeaveOut:
         totals = 2.0 * self._sample.positives[np.ix_(rows, labels)] - known
         centred = (totals - known * (totals.sum(axis=0) / known.sum(axis=0))) / weights[:, None]
         known_share = known.mean() / weights.mean()
-        return _Fit(rows, labels, weights, known_share, values, vectors, centred, vectors.T @ (centred * roots))
+        return _Fit(
+            rows, labels, weights, known_share, values, vectors, centred, vectors.T @ (centred * roots)
+        )
 
     def errors(self) -> dict[float, float]:
         """For each candidate n·α, the mean squared leave-one-out error of ±1 labels over the known entries."""

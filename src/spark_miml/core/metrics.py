@@ -30,7 +30,11 @@ class MetricSums:
 
     @staticmethod
     def of(
-        y: np.ndarray, scores: np.ndarray, predicted: np.ndarray, unseen: np.ndarray | None = None, names: Any = ()
+        y: np.ndarray,
+        scores: np.ndarray,
+        predicted: np.ndarray,
+        unseen: np.ndarray | None = None,
+        names: Any = (),
     ) -> MetricSums:
         """`y` is +1, -1 or 0 for unknown. `unseen` counts each row's other true labels, and `names` lists them."""
         unseen = np.zeros(len(y), np.int64) if unseen is None else unseen
@@ -64,7 +68,9 @@ class MetricSums:
         return MetricSums(exact, cells.sum(axis=1), Counter(names), ranking)
 
     def merge(self, other: MetricSums) -> MetricSums:
-        ranking = self.ranking | {kind: sums + self.ranking.get(kind, 0) for kind, sums in other.ranking.items()}
+        ranking = self.ranking | {
+            kind: sums + self.ranking.get(kind, 0) for kind, sums in other.ranking.items()
+        }
         return MetricSums(
             self.exact + other.exact, self.confusion + other.confusion, self.unseen + other.unseen, ranking
         )

@@ -25,6 +25,12 @@ class MedoidSettings:
     n_medoids: int | None = None
     sample_size: int | None = None
 
+    def __post_init__(self) -> None:
+        if self.sample_size and self.n_medoids and self.sample_size < self.n_medoids:
+            raise InputError(
+                f"sampleSize ({self.sample_size}) must be at least numMedoids ({self.n_medoids})."
+            )
+
 
 @dataclass(frozen=True)
 class GlocalSettings:

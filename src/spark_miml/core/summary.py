@@ -47,7 +47,9 @@ class GlocalSummary:
         lines = [f"rows: {self.numRows:,} ({self.numLabelledRows:,} labelled, {self.numSkipped:,} skipped)"]
         if self.scaling:
             errors = ", ".join(f"{name} {error:.4f}" for name, error in self.scalingScores.items())
-            lines.append(f"scaling: {self.scaling}" + (f" (leave-one-out errors: {errors})" if errors else ""))
+            lines.append(
+                f"scaling: {self.scaling}" + (f" (leave-one-out errors: {errors})" if errors else "")
+            )
             lines.append(f"medoids: {self.numMedoids:,}, from a sample of {self.sampleSize:,}")
         lines += [
             f"regParam: {self.regParam:.3g}" + (" (chosen)" if self.regParamScores else ""),

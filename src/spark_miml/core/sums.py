@@ -33,7 +33,9 @@ class LabelScale:
 
     @staticmethod
     def of(survey: Survey) -> LabelScale:
-        return LabelScale(survey.varying, (survey.positives - survey.negatives) / (survey.positives + survey.negatives))
+        return LabelScale(
+            survey.varying, (survey.positives - survey.negatives) / (survey.positives + survey.negatives)
+        )
 
     @property
     def spreads(self) -> np.ndarray:
@@ -210,7 +212,9 @@ class _Streamed:
         basis = orthonormal(sums.covariance_times(probe, by_group=False)[0] + 1e-12 * probe)
         image = sums.covariance_times(basis, by_group=False)[0]
         values, vectors = np.linalg.eigh(basis.T @ image)
-        vectors, roots, _ = np.linalg.svd(image @ (vectors / np.sqrt(np.maximum(values, 1e-14))), full_matrices=False)
+        vectors, roots, _ = np.linalg.svd(
+            image @ (vectors / np.sqrt(np.maximum(values, 1e-14))), full_matrices=False
+        )
         self.spectrum = Spectrum(vectors, roots**2, tail=roots[-1] ** 2)
 
     def times(self, w: np.ndarray) -> np.ndarray:

@@ -55,7 +55,9 @@ class Trained:
         return Trained(state["labels"], state["minLabels"], embedding, head, summary)
 
 
-def train_on_bags(data: Dataset, settings: MedoidSettings, grid: Sequence[GlocalSettings], seed: int) -> list[Trained]:
+def train_on_bags(
+    data: Dataset, settings: MedoidSettings, grid: Sequence[GlocalSettings], seed: int
+) -> list[Trained]:
     """A model for each of `grid`, all on the same medoids."""
     workers = data.workers
     survey = survey_bags(data, settings, seed)
@@ -64,7 +66,9 @@ def train_on_bags(data: Dataset, settings: MedoidSettings, grid: Sequence[Glocal
     plans = [plan_head(data, survey, count, each, "numMedoids, ") for each in grid]
 
     sample = draw_labelled(data, survey.labelled_lottery)
-    scaler, errors = choose_scaler(workers, settings.scaling, survey, ridge_trial(sample, settings.distance, count))
+    scaler, errors = choose_scaler(
+        workers, settings.scaling, survey, ridge_trial(sample, settings.distance, count)
+    )
     fit = learn_embedding(data, survey, scaler, settings, seed)
     embedding = fit.embedding
     with workers.phase("distances", "Computing the sample's distances to the medoids"):
@@ -107,7 +111,9 @@ def _k_means(sample: Sample, seed: int, groups: int) -> Callable[[np.ndarray], n
         x = sparse.csr_array((x.data, x.indices.astype(np.int32), x.indptr.astype(np.int32)), x.shape)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # an empty group is simply dropped
-        k_means = KMeans(min(groups, len(sample)), n_init=1, random_state=int(generator(seed).integers(2**31)))
+        k_means = KMeans(
+            min(groups, len(sample)), n_init=1, random_state=int(generator(seed).integers(2**31))
+        )
         centres = k_means.fit(x, sample_weight=sample.copies / sample.copies.sum()).cluster_centers_
     middle = centres.mean(axis=0)
     moves = centres - middle
