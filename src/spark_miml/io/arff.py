@@ -63,7 +63,8 @@ def _parse(
     parser = _BagParser(inner, list(features), options.strict)
 
     omitted = [attribute.omitted for attribute in attributes]
-    lines, rows, bags, ids, count = [], [], [], [], 0
+    ids: list[str | None] = []
+    lines, rows, bags, count = [], [], [], 0
     for line, tokens in source:
         try:
             row = row_values(tokens, omitted)
@@ -99,7 +100,9 @@ def _parse(
     }
     table = pa.table({ID: pa.array(ids, pa.string()), BAG: bag_array(bags)} | carried)
     names, labels, unknown = _labels(attributes, columns, chosen, lines, path)
-    facts = Facts(list(features.values()), names, ID if id_at is None else header.names[id_at])
+    facts = Facts(
+        list(features.values()), names, ID if id_at is None else header.names[id_at], labelled=bool(chosen)
+    )
     return BagTable(with_labels(table, labels, unknown), facts)
 
 
@@ -107,8 +110,8 @@ def _bag_attribute(header: Header, attributes: Sequence[Attribute], options: Rea
     relational = [at for at, attribute in enumerate(attributes) if attribute.kind == "relational"]
     if not relational:
         raise InputError(
-            f"{header.path} has no relational attribute, so it holds no bags. If each row is an instance, save it"
-            " as CSV with a column that names the bag."
+            f"{header.path} has no relational attribute, so it holds no bags. If each row is an instance,"
+            " save it as CSV with a column that names the bag."
         )
     chosen = relational if options.bag_col is None else [header.one(options.bag_col, "bag_col")]
     if len(chosen) > 1 or chosen[0] not in relational:
@@ -145,8 +148,8 @@ def _features(
     for at in features:
         attribute = inner[at]
         if attribute.kind in ("string", "date") or None in map(Numbers().parse, attribute.values):
-            cause = f"the feature {shown(attribute.name)} is not numeric; leave it out with {spelled('ignore_cols')}"
-            raise LineError(attribute.line, cause)
+            cause = f"the feature {shown(attribute.name)} is not numeric"
+            raise LineError(attribute.line, f"{cause}; leave it out with {spelled('ignore_cols')}")
     return features, {at - len(inner) for at in ignored}
 
 
@@ -222,7 +225,7 @@ def _label_attributes(
         ]
         if unsure := [header.names[at] for at in numeric if folded(header.names[at]) != "class"]:
             raise InputError(
-                f"{header.path}: the numeric attributes {listed(unsure)} hold only 0 and 1, and may be labels."
+                f"{header.path}: the numeric attributes {listed(unsure)} hold 0 and 1, and may be labels."
                 f" Name the labels with {spelled('label_cols')}, or these with {spelled('ignore_cols')}."
             )
         chosen += numeric

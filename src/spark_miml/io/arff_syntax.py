@@ -9,7 +9,8 @@ from spark_miml.io.text import LineError, clean
 
 _TOKEN = re.compile(
     r"""(?:[^\S\n]|,|%[^\n]*)*+
-        (?:(?P<quoted>'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")|(?P<bare>[^\s,{}'"][^\s,{}]*+)|(?P<mark>.)|\Z)""",
+        (?:(?P<quoted>'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")
+          |(?P<bare>[^\s,{}'"][^\s,{}]*+)|(?P<mark>.)|\Z)""",
     re.VERBOSE | re.DOTALL,
 )
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}

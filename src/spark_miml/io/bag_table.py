@@ -26,6 +26,7 @@ class Facts:
     id_name: str = ID
     sep: str = ","
     decimal: str = "."
+    labelled: bool = True
     own_columns: bool = False  # one row a bag: the other columns are part of the result
 
 

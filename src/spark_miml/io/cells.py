@@ -116,7 +116,7 @@ def numbers_of(cells: Iterable[str], sep: str, given: str | None, path: str) -> 
         return Numbers(max(votes, key=lambda mark: (votes[mark], mark == usual)))
     if unsure:
         raise InputError(
-            f"{path} holds numbers such as {unsure!r}, whose mark may be a decimal mark or may group thousands."
+            f"{path} holds numbers such as {unsure!r}, whose mark may be decimal or may group thousands."
             f" Say which is the decimal mark with {spelled('decimal')}."
         )
     return Numbers(usual)
@@ -132,8 +132,8 @@ def read_text(cell: str) -> str:
     return clean(text[1:]) if text.startswith("'") and _FORMULA.match(text) else text
 
 
-def write_number(value: float | None, decimal: str) -> str:
-    text = "" if value is None else repr(value).replace(".", decimal)
+def write_number(value: float | str | None, decimal: str) -> str:
+    text = "" if value is None else str(value).replace(".", decimal)
     return _quoted(text) if "," in text else text
 
 

@@ -68,7 +68,7 @@ class Header:
         return found
 
     def many(self, columns: Columns | None, option: str) -> dict[int, str]:
-        """Positions, each with its name as the user spelled it. `a..c` is a run of columns, `f*` a pattern."""
+        """Positions, each with its name as the user spelled it. `a..c` is a run, `f*` a pattern."""
         whole = isinstance(columns, str) and columns and self.find(columns) is not None
         found: dict[int, str] = {}
         for item in [str(columns)] if whole else items_of(columns):

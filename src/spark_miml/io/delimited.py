@@ -143,15 +143,17 @@ def _some_rows(lines: Sequence[str], sep: str) -> list[Row]:
     return rows
 
 
-def _fit(lines: Sequence[str], sep: str) -> tuple[bool, int, int, int]:
-    """How well a separator explains the lines: it splits them, evenly, and leaves clean numbers."""
+def _fit(lines: Sequence[str], sep: str) -> tuple[int, ...]:
+    """How well a separator explains the lines: it splits them evenly, into usual names and clean numbers."""
     rows = [cells for _, cells in _some_rows(lines, sep)]
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     if not widths:
-        return False, 0, 0, 0
+        return ()
     width, count = widths.most_common(1)[0]
     mixed = sum(";" in cell or "\t" in cell for cells in rows for cell in cells)
-    return True, count, -mixed, width
+    numbers = sum(is_number(cell) for cells in rows[-5:] for cell in cells)
+    named = any(bare(cell) in ID_NAMES for cells in rows for cell in cells)
+    return count, named, numbers, -mixed, width
 
 
 def _filled(cells: Sequence[str]) -> int:

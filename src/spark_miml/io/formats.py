@@ -22,7 +22,7 @@ _SCALABLE = "Store larger data as Parquet, or as UTF-8 CSV or JSON Lines, which 
 
 @dataclass(frozen=True)
 class Found:
-    """The data at `path`: its format, and its files in name order, which may include subfolders of Parquet."""
+    """The data at `path`: its format, and its files (or partition folders) in name order."""
 
     fs: Files
     path: str
@@ -159,14 +159,14 @@ def _gunzip(data: bytes, path: str, limit: int, complete: bool) -> bytes:
 def check_bytes(size: int, path: str) -> None:
     if size > MOST_BYTES:
         raise InputError(
-            f"{path} is past the limit of {MOST_BYTES // 10**6} MB for a file read on one machine. {_SCALABLE}"
+            f"{path} is past the limit of {MOST_BYTES // 10**6} MB for reading on one machine. {_SCALABLE}"
         )
 
 
 def check_values(count: int, path: str) -> None:
     if count > MOST_VALUES:
         raise InputError(
-            f"{path} is past the limit of {MOST_VALUES:,} values for a file read on one machine. {_SCALABLE}"
+            f"{path} is past the limit of {MOST_VALUES:,} values for reading on one machine. {_SCALABLE}"
         )
 
 

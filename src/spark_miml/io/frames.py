@@ -7,12 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from pyspark.ml.functions import vector_to_array
-from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
-from pyspark.sql.types import ArrayType, StructType
+from pyspark.sql.types import ArrayType, StructType, UserDefinedType
 
 from spark_miml.errors import InputError
 from spark_miml.io.bag_table import BAG
@@ -46,7 +44,7 @@ def arrow_schema(schema: StructType) -> pa.Schema:
         if isinstance(kind, ArrayType):
             return pa.list_(converted(kind.elementType))
         try:
-            return to_arrow_type(kind.sqlType() if isinstance(kind, VectorUDT) else kind)
+            return to_arrow_type(kind.sqlType() if isinstance(kind, UserDefinedType) else kind)
         except TypeError:
             return pa.null()
 
@@ -55,6 +53,10 @@ def arrow_schema(schema: StructType) -> pa.Schema:
 
 def bag_arrays(df: DataFrame, name: str = BAG) -> Column:
     """A column of bags as array<array<double>>, whatever holds its instances."""
+    # Workers import this module too, and pyspark.ml would cost each of them a second or two.
+    from pyspark.ml.functions import vector_to_array
+    from pyspark.ml.linalg import VectorUDT
+
     kind = df.schema[name].dataType
     if isinstance(kind, ArrayType) and isinstance(kind.elementType, VectorUDT):
         return F.transform(column(name), lambda vector: F.when(vector.isNotNull(), vector_to_array(vector)))

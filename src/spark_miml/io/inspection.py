@@ -29,6 +29,14 @@ class Inspection:
     bad: int = 0
     first_fault: str | None = None
 
+    @property
+    def count(self) -> int:
+        return self.sizes.total() + self.bad
+
+    @property
+    def instances(self) -> int:
+        return sum(size * count for size, count in self.sizes.items())
+
     def merge(self, later: "Inspection") -> "Inspection":
         lowest, highest = np.minimum(self.lowest, later.lowest), np.maximum(self.highest, later.highest)
         fault = self.first_fault or later.first_fault

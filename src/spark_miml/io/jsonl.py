@@ -1,4 +1,4 @@
-"""JSON Lines, in two passes over any run of lines: `survey` checks them and finds types, `tables` converts."""
+"""JSON Lines, in two passes over any lines: `survey` checks them and finds types, `tables` converts."""
 
 import json
 import unicodedata

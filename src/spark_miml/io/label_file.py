@@ -12,7 +12,7 @@ from spark_miml.errors import InputError
 from spark_miml.io import delimited
 from spark_miml.io.bag_table import ID, LABELS_COL, UNKNOWN_COL, BagTable, with_labels
 from spark_miml.io.cells import is_text, read_text
-from spark_miml.io.columns import ID_NAMES, LABEL_NAMES, Header, items_of
+from spark_miml.io.columns import ID_NAMES, LABEL_NAMES, Header, bare, items_of
 from spark_miml.io.formats import HEAD_BYTES, Found, load
 from spark_miml.io.instances import disagreement
 from spark_miml.io.labels import LABELS, distinct, holds_flags, label_columns
@@ -88,14 +88,15 @@ def _load_text(
     own = ReadOptions(encoding=options.encoding)  # the other options describe the file of bags
     dialect, sample = delimited.sniff(data[:HEAD_BYTES], len(data) <= HEAD_BYTES, found.path, own, known)
     # In a table of words, only the bags' ids can tell a header from a first row of data.
-    first = [read_text(column[0].as_py()) for column in sample.columns]
-    if (
-        not dialect.has_header
-        and len(first) > 1
-        and not holds_flags(first[1:])
-        and not any(map(is_bag_id, first))
-    ):
-        dialect = replace(dialect, names=first, has_header=True)
+    first = (
+        list(dialect.names)
+        if dialect.has_header
+        else [read_text(cells[0].as_py()) for cells in sample.columns]
+    )
+    if len(first) > 1 and not {*map(bare, known), *ID_NAMES, *LABEL_NAMES}.intersection(map(bare, first)):
+        is_data = holds_flags(first[1:]) or any(map(is_bag_id, first[:2]))
+        names = [str(position) for position in range(len(first))] if is_data else first
+        dialect = replace(dialect, names=names, has_header=not is_data)
     try:
         parts = list(delimited.batches(split_lines(data, dialect.encoding), dialect, True))
     except LineError as error:
@@ -231,7 +232,9 @@ def join_labels(bags: BagTable, found: Found, path: str, options: ReadOptions, i
             [labels, pa.array([[] if options.unlisted == "none" else None], LABELS)]
         ).take(rows)
         unknown = pa.concat_arrays([unknown, pa.array([[]], LABELS)]).take(rows)
-    return BagTable(with_labels(bags.table, labels, unknown), replace(bags.facts, label_names=file.names))
+    return BagTable(
+        with_labels(bags.table, labels, unknown), replace(bags.facts, label_names=file.names, labelled=True)
+    )
 
 
 def needs_ids(path: str) -> InputError:

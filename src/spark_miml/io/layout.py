@@ -188,6 +188,7 @@ def instance_layout(
         id_name=(header.named and names[id_at]) or ID,
         sep=sep,
         decimal=numbers.decimal,
+        labelled=labels is not None,
     )
     if not header.named:
         log.info(f"{path} has no header. Feature columns, counted from 0: {listed(features, 12)}.")
@@ -267,6 +268,10 @@ def _find_features(
             f" labels with {spelled('label_cols')}, which is '' if there are none, or the features with"
             f" {spelled('feature_cols')}."
         )
+    if taken := [name for name in flags if name in features.values()]:
+        log.info(
+            f"{header.path}: 0/1 columns taken as features, since the labels are elsewhere: {listed(taken)}."
+        )
     if others and features:
         log.warning(f"{header.path}: not taken as features, for want of numbers or a name: {listed(others)}.")
     return features
@@ -275,7 +280,7 @@ def _find_features(
 def _check_features(header: Header, schema: pa.Schema, features: Mapping[int, str]) -> None:
     if not features:
         raise InputError(
-            f"{header.path} has no feature columns that hold numbers. Its columns are {listed(header.names, 12)}."
+            f"{header.path} has no numeric features. Its columns are {listed(header.names, 12)}."
         )
     for at in features:
         header.find(header.names[at])  # refuses a name that two columns have

@@ -39,8 +39,9 @@ from spark_miml.io.text import LineError, split_lines
 class LabelledBags:
     """n bags in file order.
 
-    `bags[i]` has a row for each instance. `labels` is n×l, with columns in the order of `label_names` (sorted):
-    1 where a label applies, 0 where it does not, NaN where that is unknown. It is None if the file has no labels.
+    `bags[i]` has a row for each instance. `labels` is n×l, with columns in the order of `label_names`
+    (sorted): 1 where a label applies, 0 where it does not, NaN where that is unknown. It is None if the file
+    has no labels.
     """
 
     ids: list[Any]
@@ -87,8 +88,10 @@ def _from_text(found: Found, options: ReadOptions) -> BagTable:
 def _from_typed(found: Found, options: ReadOptions) -> BagTable:
     path = found.path
     declared: dict[str, Any] = {}
+    metadata: dict[str, dict[str, Any]] = {}
+    partitions: list[str] = []
     if found.format == "jsonl":
-        (table, declared), metadata, partitions = load_jsonl(found, options), {}, list[str]()
+        table, declared = load_jsonl(found, options)
     else:
         table, metadata, partitions = load_parquet(found)
     if not len(table):

@@ -42,7 +42,10 @@ def parse_matlab(data: bytes, path: str, options: ReadOptions, labelled: bool) -
     table = pa.table({ID: pa.array([str(at + 1) for at in range(len(bags))]), BAG: bags})
     found = find_labels(variables, len(bags), path, options) if labelled else None
     if found is None:
-        return BagTable(with_labels(table, pa.nulls(len(bags), LABELS), pa.nulls(len(bags), LABELS)), Facts())
+        return BagTable(
+            with_labels(table, pa.nulls(len(bags), LABELS), pa.nulls(len(bags), LABELS)),
+            Facts(labelled=False),
+        )
     return BagTable(with_labels(table, *found[1:]), Facts(label_names=sorted(found[0])))
 
 

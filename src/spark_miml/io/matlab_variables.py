@@ -115,7 +115,9 @@ def _load_hdf5(data: bytes, path: str) -> dict[str, Any]:
     def convert(node: Any) -> Any:
         if isinstance(node, h5py.Group) and "MATLAB_sparse" in node.attrs:
             starts = array(node["jc"]).ravel().astype(np.int64)
-            values, rows = (array(node[key]).ravel() if key in node else [] for key in ("data", "ir"))
+            values, rows = (
+                array(node[key]).ravel() if key in node else np.empty(0) for key in ("data", "ir")
+            )
             shape = int(node.attrs["MATLAB_sparse"]), len(starts) - 1
             return scipy.sparse.csc_matrix((values, np.asarray(rows, dtype=np.int64), starts), shape=shape)
         if isinstance(node, h5py.Group):

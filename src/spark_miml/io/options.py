@@ -1,5 +1,7 @@
 """The reader options. The command line makes a flag of each field that has a help text."""
 
+# ruff: noqa: RUF009 (`_option` returns a dataclass field)
+
 import codecs
 import os
 from collections.abc import Iterable, Sequence

@@ -50,17 +50,18 @@ class Source:
 def read_bags(
     spark: SparkSession, path: str | os.PathLike[str], format: str | None = None, **options: Any
 ) -> DataFrame:
-    """Read ARFF, MATLAB, CSV, TSV, JSON Lines or Parquet as `id`, `bag`, `labels` and, if any, `unknownLabels`.
+    """Read ARFF, MATLAB, CSV, TSV, JSON Lines or Parquet as `id`, `bag`, `labels` and maybe `unknownLabels`.
 
     `path` is a file, a folder or a pattern that Hadoop can open; its suffix gives the format unless `format`
     does. A table with one row a bag keeps its other columns and its types. Feature names ride in the metadata
     of `bag`, and declared label names in that of `labels`.
 
-    The options are `id_col`, `bag_col`, `order_col`, `feature_cols`, `ignore_cols`, `label_cols`, `label_sep`,
-    `labels`, `unlisted`, `bags_var`, `labels_var`, `sep`, `decimal`, `header`, `encoding` and `bad_bags`.
+    The options are `id_col`, `bag_col`, `order_col`, `feature_cols`, `ignore_cols`, `label_cols`,
+    `label_sep`, `labels`, `unlisted`, `bags_var`, `labels_var`, `sep`, `decimal`, `header`, `encoding` and
+    `bad_bags`.
 
-    Parquet with one row a bag is read lazily. Everything else is checked here, in one pass, and a fault raises
-    InputError with the file, the line or bag, and the cause.
+    Parquet with one row a bag is read lazily. Everything else is checked here, in one pass, and a fault
+    raises InputError with the file, the line or bag, and the cause.
     """
     return open_path(spark, os.fspath(path), format, ReadOptions.of(options)).bags
 
@@ -98,7 +99,7 @@ def open_frame(
     where: str | None = None,
     declared: dict[str, Any] | None = None,
 ) -> Source:
-    """The bags of a table with typed columns. `where` filters its own rows if it can, so partitions are pruned."""
+    """The bags of a table with typed columns. `where` goes first if it can, to prune partitions."""
     if where and (filtered := _filtered(df, where, name)) is not None:
         df, where = filtered, None
     df, facts = spark_tables.to_bags(df, name, options, declared or {})
@@ -114,6 +115,7 @@ def _open_over_connect(
 
 
 def _finish(df: DataFrame, facts: Facts, path: str, where: str | None) -> Source:
+    labelled = LABELS_COL in df.columns and facts.labelled
     if LABELS_COL not in df.columns:
         df = df.withColumn(LABELS_COL, F.lit(None).cast("array<string>"))
     if where:
@@ -125,12 +127,12 @@ def _finish(df: DataFrame, facts: Facts, path: str, where: str | None) -> Source
                 "" if facts.own_columns else f" To filter on a feature, name it in {spelled('ignore_cols')}."
             )
             raise InputError(
-                f"The filter {where!r} does not fit {path}, whose columns are {listed(visible.columns, 20)}.{hint}"
+                f"The filter {where!r} does not fit {path}, which has {listed(visible.columns, 20)}.{hint}"
             )
         df = filtered.select([column(name) for name in names])
     df = df.select([column(name) for name in sorted(df.columns, key=_rank)])
     declared = {BAG: (FEATURE_NAMES, facts.feature_names), LABELS_COL: (LABEL_NAMES_KEY, facts.label_names)}
-    return Source(with_names(df, declared), facts)
+    return Source(with_names(df, declared), replace(facts, labelled=labelled))
 
 
 def _rank(name: str) -> int:
@@ -180,4 +182,6 @@ def _with_label_file(df: DataFrame, facts: Facts, path: str, options: ReadOption
         )
     joined = joined.withColumn(UNKNOWN_COL, F.coalesce(UNKNOWN_COL, empty)).drop(_KEY)
     any_unknown = len(pc.list_flatten(file.table[UNKNOWN_COL])) > 0
-    return joined if any_unknown else joined.drop(UNKNOWN_COL), replace(facts, label_names=file.names)
+    return joined if any_unknown else joined.drop(UNKNOWN_COL), replace(
+        facts, label_names=file.names, labelled=True
+    )

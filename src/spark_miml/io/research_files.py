@@ -1,4 +1,4 @@
-"""ARFF and MATLAB files with the files that go with them. Both are parsed on one machine, with Spark or not."""
+"""ARFF and MATLAB files with the files that go with them. Both are always parsed on one machine."""
 
 import posixpath
 from collections.abc import Callable

@@ -150,7 +150,7 @@ def _refuse_disagreement(report: Any, path: str, told: Callable[[Row], str]) -> 
 
 
 def _gather(rows: DataFrame, layout: InstanceLayout, any_unknown: bool) -> DataFrame:
-    """One row a bag, in the order in which the bags first appear. Other columns come from a bag's first row."""
+    """One row a bag, in order of first appearance. Other columns come from a bag's first row."""
     ordered = layout.order is not None
     shared = [LABELS_COL, *([UNKNOWN_COL] if any_unknown else []), *layout.carried.values()]
     instance = F.struct(*([RANK, ORDER] if ordered else []), "_place", BAG)

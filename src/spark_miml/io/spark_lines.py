@@ -57,7 +57,7 @@ def open_lines(spark: SparkSession, found: Found, encoding: str | None) -> Lines
 
 
 def split_on_driver(spark: SparkSession, found: Found, encoding: str | None) -> Lines:
-    """For files that Spark cannot split: UTF-16, a line break in a quoted cell, or a name that it passes over."""
+    """For files that Spark cannot split: UTF-16, a line break in a quoted cell, or a name it ignores."""
     rows = []
     for file in found.files:
         start, size, quotes, lines = 0, 0, 0, []

@@ -25,7 +25,7 @@ log = logging.getLogger("spark_miml")
 def write_bags(
     df: DataFrame, path: str | os.PathLike[str], format: str | None = None, overwrite: bool = False
 ) -> None:
-    """Write `id`, `bag`, `labels` and `unknownLabels` as a Parquet folder, or as one CSV, TSV or JSON Lines file.
+    """Write bags, as `read_bags` gives them, to a Parquet folder or to one CSV, TSV or JSON Lines file.
 
     The suffix gives the format unless `format` does; without either it is Parquet. CSV has a row for each
     instance and drops other columns. The result appears whole or not at all, and `overwrite` replaces only an

@@ -1,0 +1,5 @@
+"""`spark-miml` and its commands."""
+
+from spark_miml.cli.dispatch import main
+
+__all__ = ["main"]

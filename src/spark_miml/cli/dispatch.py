@@ -1,0 +1,113 @@
+"""Parse the command line, run one command, and turn its outcome into an exit status."""
+
+import argparse
+import io
+import logging
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import NoReturn
+
+from spark_miml import __version__
+from spark_miml.errors import InputError, suggestion
+
+PROGRAM = "spark-miml"
+
+# Each is a module of this package with `add_arguments(parser)` and `run(args)`, imported only when it is run.
+COMMANDS = {
+    "demo": "train, save, reload and score a model on bags of handwritten digits",
+    "train": "train a model on labelled bags and save it",
+    "score": "predict labels for bags with a saved model",
+    "evaluate": "measure a saved model on labelled bags",
+    "describe": "count the bags, instances and labels of a data set",
+    "convert": "write bags as Parquet, CSV or JSON Lines",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Returns 0 on success, 2 for bad input or settings, and 1 otherwise."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(
+                errors="backslashreplace"
+            )  # a label that the terminal cannot show is no failure
+    try:
+        args = _parse(arguments)
+        with _logging_to_stderr():
+            import_module(f"{__package__}.{args.command}").run(args)
+    except SystemExit as stop:  # --help and --version
+        return int(stop.code or 0)
+    except InputError as error:
+        return _report(error, 2)
+    except KeyboardInterrupt:
+        return _report("interrupted.", 1)
+    except Exception as error:
+        return _report_failure(error)
+    return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = _Parser(PROGRAM, description="Multi-instance multi-label learning on Spark.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    chosen = arguments[0] if arguments else "-"
+    if not chosen.startswith("-") and chosen not in COMMANDS:
+        raise InputError(
+            f"There is no command {chosen!r}.{suggestion(chosen, COMMANDS)} See `{PROGRAM} --help`."
+        )
+    flags: list[str] = []
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == chosen:
+            import_module(f"{__package__}.{name}").add_arguments(command)
+            flags = list(command._option_string_actions)
+    args, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        word = unknown[0].partition("=")[0]
+        raise InputError(f"{args.command} does not take {word!r}.{suggestion(word, flags)}")
+    return args
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+@contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    log, handler = logging.getLogger("spark_miml"), logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Formatter())
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+def _report(message: object, status: int) -> int:
+    print(f"{PROGRAM}: error: {message}", file=sys.stderr)
+    return status
+
+
+def _report_failure(error: Exception) -> int:
+    from spark_miml.cli.inputs import read_failure_in
+    from spark_miml.cli.session import StartError
+    from spark_miml.rdd.failures import input_error_in
+
+    if isinstance(error, StartError):
+        return _report(error, 1)
+    if cause := input_error_in(error) or read_failure_in(error):
+        return _report(cause, 2)
+    traceback.print_exception(error)
+    return 1

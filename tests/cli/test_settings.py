@@ -1,0 +1,85 @@
+"""What is refused before Spark starts."""
+
+from argparse import Namespace
+from pathlib import Path
+
+import pytest
+
+from spark_miml import __version__
+from spark_miml.cli.dispatch import COMMANDS
+from spark_miml.cli.settings import Settings, read_toml
+from spark_miml.ml import MIMLGlocal
+
+DEFAULTS = Path(__file__).parents[2] / "conf" / "default.toml"
+TRAIN = ["train", "--input", "absent.csv", "--model", "m"]
+
+
+def params(stage):
+    return {param.name: value for param, value in stage.extractParamMap().items()}
+
+
+def test_the_default_file_changes_nothing_and_its_examples_work(tmp_path):
+    assert params(Settings.of(Namespace(config=str(DEFAULTS), set=[])).estimator()) == params(MIMLGlocal())
+    lines = DEFAULTS.read_text().splitlines()
+    examples = [line.removeprefix("# ") for line in lines if line.split(" ")[2:3] == ["="] and line[0] == "#"]
+    (tmp_path / "a.toml").write_text("\n".join(examples))
+    assert Settings.of(Namespace(config=str(tmp_path / "a.toml"), set=[])).estimator().getNumMedoids() == 300
+
+
+def test_set_wins_over_the_file_and_needs_no_quotes(tmp_path):
+    (tmp_path / "a.toml").write_text('rank = 3\nscaling = "unit"\n[labelThresholds]\nowl = 0.2\n')
+    given = ["rank=4", "distanceMeasure = max", "regParam=.5", "labelThresholds.St. John's frog=0.7"]
+    found = params(Settings.of(Namespace(config=str(tmp_path / "a.toml"), set=given)).estimator())
+    assert [found[key] for key in ("rank", "scaling", "distanceMeasure", "regParam")] == [
+        4,
+        "unit",
+        "max",
+        0.5,
+    ]
+    assert found["labelThresholds"] == {"owl": 0.2, "St. John's frog": 0.7}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_files_as_windows_saves_them(tmp_path, encoding, end):
+    (tmp_path / "a.toml").write_bytes(f"# café{end}rank\xa0= 3{end}".encode(encoding))
+    assert read_toml(str(tmp_path / "a.toml")) == {"rank": 3}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("numMedoid = 3", "a.toml: the method glocal has no setting 'numMedoid'. Did you mean 'numMedoids'?"),
+        ("numMedoids = 0", "a.toml: numMedoids must be a whole number of at least 1, not 0."),
+        ('method = "glocl"', "Did you mean 'glocal'?"),
+        (
+            "scaling = unit",
+            "a.toml is not valid TOML: Invalid value (at line 1, column 11). A word needs quotes",
+        ),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(run, text, message):
+    Path("a.toml").write_text(text + "\n")
+    assert message in run(*TRAIN, "--config", "a.toml", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([*TRAIN, "--config", "b.toml"], "Cannot read b.toml"),
+        ([*TRAIN, "--set", "rank"], "KEY=VALUE"),
+        ([*TRAIN, "--label-col", "x"], "Did you mean '--label-cols'?"),
+        (["trian"], "Did you mean 'train'?"),
+        (["train"], "required: --input, --model"),
+        ([], "required: COMMAND"),
+        (["convert", "--input", "a.csv", "--output", "b.arff"], "parquet, csv, tsv, jsonl"),
+    ],
+)
+def test_bad_arguments(run, arguments, message):
+    assert message in run(*arguments, status=2).err
+
+
+def test_help_and_version(run):
+    assert run("--version").out == f"spark-miml {__version__}\n"
+    for command in COMMANDS:
+        assert f"usage: spark-miml {command}" in run(command, "--help").out
