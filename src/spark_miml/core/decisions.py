@@ -8,7 +8,7 @@ from spark_miml.core.bags import offsets_of
 
 
 def decide(scores: np.ndarray, cuts: Any, min_labels: int) -> np.ndarray:
-    """Which labels are predicted: those that reach their cut, then the best of the rest up to `min_labels`."""
+    """The mask of labels that reach their cut, then of the best of the rest up to `min_labels`."""
     chosen = scores >= cuts
     for _ in range(min(min_labels, scores.shape[1])):
         short = np.flatnonzero(chosen.sum(axis=1) < min_labels)

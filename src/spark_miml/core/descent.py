@@ -32,7 +32,7 @@ def descend(
     """Rounds of alternating steps, until one lowers the objective by no more than `tol` of its value.
 
     `label_sums` costs a pass when labels are unknown, so rounds are precious: each carries on in the
-    direction of the last (Nesterov momentum), and falls back on the plain step if that would raise the objective.
+    direction of the last (Nesterov momentum), and takes the plain step if that would raise the objective.
     """
 
     def at(factors: Factors) -> Point:

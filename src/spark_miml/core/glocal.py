@@ -223,7 +223,7 @@ class Problem:
         return lambda z: weighted @ (f.u.T @ z)
 
     def _step_z(self, f: Factors) -> Factors:
-        """Projected gradient steps on all rows at once. Shorter than 1/λmax, they cannot raise the objective."""
+        """Projected gradient steps on all rows at once. Shorter than 1/λmax, they never go uphill."""
         root = symmetric_powers(f.u.T @ f.u, 0.5)[0]
         largest = np.linalg.eigvalsh(root @ self._score_moments(f) @ root)[:, -1, None, None]
         # The floor keeps Z_m still where its term is mere rounding error.

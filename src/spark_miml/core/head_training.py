@@ -166,7 +166,7 @@ class _Trainer:
             objectiveHistory=history,
             stopReason=reason,
             groupSizes=sums.group_sizes.tolist(),
-            groupNames=[str(names[m]) for m in sums.used_groups],
+            groupNames=[str(names[m]) for m in sums.used_groups.tolist()],
             correlationFactors=z,
             seconds=dict(self.workers.seconds),
         )

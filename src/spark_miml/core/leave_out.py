@@ -33,7 +33,7 @@ class _Fit:
 
     def at(self, ridge: float) -> tuple[np.ndarray, np.ndarray]:
         """Each row's leverage, and each entry's leave-one-out residual."""
-        # Unknown entries in a shared fit count as the mean. Dividing by the known share undoes that on average.
+        # Unknown entries in a shared fit count as the mean; dividing by the known share makes up for it.
         kept = self.values / (self.values + ridge / self.share)
         leverage = (
             np.einsum("ij,ij,j->i", self.vectors, self.vectors, kept) + self.weights / self.weights.sum()
@@ -66,7 +66,7 @@ class LeaveOut:
 
         varying = np.flatnonzero(sample.positives.any(axis=0) & (sample.positives < sample.known).any(axis=0))
         patterns: dict[bytes, list[int]] = {}
-        for j in varying:
+        for j in varying.tolist():
             patterns.setdefault(sample.known[:, j].tobytes(), []).append(j)
         counts = np.array([np.count_nonzero(sample.known[:, same[0]]) for same in patterns.values()], float)
         ranks = np.minimum(counts, width)
@@ -102,7 +102,7 @@ class LeaveOut:
         )
 
     def errors(self) -> dict[float, float]:
-        """For each candidate n·α, the mean squared leave-one-out error of ±1 labels over the known entries."""
+        """For each candidate n·α, the mean squared leave-one-out error of the known ±1 labels."""
         # Repeating the data multiplies the best n·α by as much.
         ridges = _GRID * self._copies.mean()
         sums = np.zeros(len(ridges))

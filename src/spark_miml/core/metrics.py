@@ -36,7 +36,7 @@ class MetricSums:
         unseen: np.ndarray | None = None,
         names: Any = (),
     ) -> MetricSums:
-        """`y` is +1, -1 or 0 for unknown. `unseen` counts each row's other true labels, and `names` lists them."""
+        """`y` is ±1, or 0 for unknown. `unseen` counts each row's other true labels; `names` lists them."""
         unseen = np.zeros(len(y), np.int64) if unseen is None else unseen
         rated = y.any(axis=1) | (unseen > 0)
         y, scores, predicted, unseen = y[rated], scores[rated], predicted[rated], unseen[rated]

@@ -46,7 +46,7 @@ class Lottery:
         return Lottery(self.seed, count, self.tickets[:count], self.nbytes[:count])
 
     def affordable(self, budget: float = SAMPLE_BYTES) -> int:
-        """How many of the first objects fit the budget. The largest goes free, so one giant costs no others."""
+        """How many of the first objects fit the budget. The largest goes free: it displaces no others."""
         paid = np.cumsum(self.nbytes) - np.maximum.accumulate(self.nbytes)
         return int(np.searchsorted(paid, budget, side="right"))
 
@@ -100,10 +100,10 @@ def draw(data: Dataset, lottery: Lottery, labelled: bool) -> Sample:
         return Sample.join(parts) if parts else None
 
     nbytes = lottery.nbytes.sum() + (8 * len(lottery) * len(data.labels) if labelled else 0)
+    advice = "Raise the limit." if labelled else "Lower sampleSize or numMedoids, or raise the limit."
     data.workers.limits.require(
-        f"A sample of {len(lottery):,} rows", "Lower sampleSize or numMedoids, or raise the limit.",
-        driver=3 * nbytes, worker=3 * nbytes, result=nbytes,
-    )  # fmt: skip
+        f"A sample of {len(lottery):,} rows", advice, driver=3 * nbytes, worker=3 * nbytes, result=nbytes
+    )
     with data.workers.phase("sample", f"Sampling {len(lottery):,} {'labelled ' if labelled else ''}rows"):
         return data.reduce(gather, lambda a, b: Sample.join([a, b]), nbytes)
 

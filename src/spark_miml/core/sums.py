@@ -185,7 +185,9 @@ class Sums:
                     out[np.searchsorted(used, m) if by_group else 0] += x.transposed_times(x.times(w))
             return out
 
-        return self._data.reduce(products, np.add, shape[0] * w.nbytes) / (self.count * self.scale**2)
+        return self._data.reduce(products, lambda a, b: a + b, shape[0] * w.nbytes) / (
+            self.count * self.scale**2
+        )
 
 
 class _Stored:

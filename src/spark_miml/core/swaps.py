@@ -66,7 +66,7 @@ class _Clustering:
 def choose_medoids(distances: np.ndarray, weights: np.ndarray, count: int, seed: int) -> np.ndarray:
     """The ascending positions of `count` points that minimise Σ weight · distance to the nearest of them.
 
-    `distances` is symmetric and float32: rounded so, sums of them are exact in float64 and ties are true ties.
+    `distances` is symmetric and float32: rounding noise is gone, and sums in float64 are exact.
     """
     n = len(distances)
     if count >= n:

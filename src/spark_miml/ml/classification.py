@@ -123,7 +123,7 @@ class _GlocalEstimator(_GlocalStage, Classifier[M]):
         return self._fit_together(dataset, [self])[0]
 
     def fitMultiple(self, dataset: DataFrame, paramMaps: Sequence[Any]) -> Iterator[tuple[int, M]]:
-        """A thread-safe iterator of (index, model). Maps that differ in GLOCAL's params alone share all passes."""
+        """A thread-safe iterator of (index, model). Maps that differ only in GLOCAL's params share work."""
         stages = [self.copy(each) for each in paramMaps]
         return SharedFits(
             stages, lambda stage: stage._shared_work(), lambda batch: batch[0]._fit_together(dataset, batch)

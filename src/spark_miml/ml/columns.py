@@ -78,9 +78,8 @@ class Input:
         positions = {name: i for i, name in enumerate(self.feature_names)}
         for name in names:
             if name not in positions:
-                raise InputError(
-                    f"The bags lack the model's feature {name!r}.{suggestion(name, positions.keys() - set(names))}"
-                )
+                hint = suggestion(name, positions.keys() - set(names))
+                raise InputError(f"The bags lack the model's feature {name!r}.{hint}")
         if len(positions) < len(self.feature_names) or len(set(names)) < len(names):
             raise InputError("The features are in another order than at training, and some share a name.")
         return len(positions), np.array([positions[name] for name in names])

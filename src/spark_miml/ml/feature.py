@@ -81,7 +81,7 @@ def _names(value: Any) -> list[str] | None:
 class BagAssembler(BagParams, Persistent, Transformer):
     """From one row for each instance to one row for each bag, in one shuffle.
 
-    The output has the id, the bag, and the label columns if they are present. A bag's rows must agree on those.
+    The output has the id, the bag, and any label columns, on which a bag's rows must agree.
     """
 
     idCol = Setting("the column that says which bag a row belongs to", "id", COLUMN)

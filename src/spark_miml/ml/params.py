@@ -130,7 +130,7 @@ class SeedParams(StageParams):
 class ClassifierParams(RowParams, LabelParams, SeedParams):
     minLabels = _shared(
         "min_labels",
-        "the fewest labels to predict; unset, 1 if every training row has a label and there are several, else 0",
+        "the fewest labels to predict; unset, 1 if every training row has one of several, else 0",
     )
 
 

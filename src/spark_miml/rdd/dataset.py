@@ -51,7 +51,7 @@ class _Sorter:
 @dataclass(frozen=True)
 class Source:
     rdd: RDD[Any]  # cached
-    unpack: Callable[[Iterator[Any]], Iterator[Block | Receipt]]
+    unpack: Callable[[Iterable[Any]], Iterator[Block | Receipt]]
     receipt: Receipt
     nbytes: float
 
@@ -77,7 +77,7 @@ class SparkDataset(Dataset):
 
         with self.workers.shipped((self.source.unpack, self.steps, function)) as load:
 
-            def run(items: Iterator[Any]) -> Iterator[tuple[Receipt, Any]]:
+            def run(items: Iterable[Any]) -> Iterator[tuple[Receipt, Any]]:
                 unpack, steps, over = load()
                 sorter = _Sorter(unpack(items))
                 result = over(apply_steps(steps, sorter.blocks()))
@@ -96,7 +96,7 @@ class SparkDataset(Dataset):
     def cached(self) -> Iterator[Self]:
         with self.workers.shipped((self.source.unpack, self.steps)) as load:
 
-            def run(items: Iterator[Any]) -> Iterator[Block | Receipt]:
+            def run(items: Iterable[Any]) -> Iterator[Block | Receipt]:
                 unpack, steps = load()
                 sorter = _Sorter(unpack(items))
                 yield from apply_steps(steps, sorter.blocks())

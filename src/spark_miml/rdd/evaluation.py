@@ -17,7 +17,7 @@ from spark_miml.rdd.workers import collect
 
 
 def metric_sums(df: DataFrame, labels: Sequence[Any]) -> MetricSums:
-    """`df` has `id`, `scores`, `predicted`, `labels` and perhaps `unknown`. Unscored or unlabelled rows are left out."""
+    """`df` has `id`, `scores`, `predicted`, `labels` and perhaps `unknown`."""
     vocabulary = {label: j for j, label in enumerate(labels)}
 
     def partition_sums(batches: Iterator[Any]) -> Iterator[Any]:

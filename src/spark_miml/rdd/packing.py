@@ -120,9 +120,9 @@ def _items(batch: Any, bags: bool) -> Iterator[Packed | Faults]:
         alike = usable[column.widths[usable] == width]
         for piece in slices_within(column.nbytes[alike], BLOCK_BYTES):
             rows = alike[piece]
-            x = column.take(rows)
+            x, example = column.take(rows), row_name(batch["id"], rows[0], noun)
             yield Packed(
-                x, content_keys(x), int(width), int(column.nbytes[rows].sum()), row_name(batch["id"], rows[0], noun),
+                x, content_keys(x), int(width), int(column.nbytes[rows].sum()), example,
                 list(labels), applies[rows], unknown[rows], unlabelled[rows], group_names, groups[rows],
             )  # fmt: skip
 

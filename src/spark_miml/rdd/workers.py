@@ -40,7 +40,6 @@ class SparkWorkers(Workers):
             yield lambda: pickle.loads(pickled)
             return
         broadcast = self.spark.sparkContext.broadcast(pickled)
-        del pickled
         try:
             yield lambda: pickle.loads(broadcast.value)
         finally:
@@ -80,5 +79,5 @@ def _limits(spark: SparkSession) -> Limits:
         heap = min(heap, conf.getSizeAsMb("spark.executor.memory", "1g") * 2**20)
     result = conf.getSizeAsBytes("spark.driver.maxResultSize", "1g") or np.inf
     worker = conf.getSizeAsMb("spark.executor.pyspark.memory", "0") * 2**20 or np.inf
-    # A result is copied several times on its way through a JVM. Python's cap is shared by an executor's cores.
+    # A result is copied several times on its way through a JVM. An executor's cores share Python's cap.
     return Limits(worker=worker / conf.getInt("spark.executor.cores", 1), result=min(0.9 * result, heap / 4))
