@@ -1,0 +1,134 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.linear_model import Ridge
+from sklearn.metrics import roc_auc_score
+
+from spark_miml import InputError
+from spark_miml.core.dataset import Dataset, Limits, Workers
+from spark_miml.core.leave_out import LeaveOut
+from spark_miml.core.sampling import draw_labelled
+from spark_miml.core.settings import GlocalSettings
+from spark_miml.core.survey import take_survey
+from spark_miml.core.training import train_on_vectors
+from tests.samples import regression_rows
+
+
+def dataset(x, y):
+    return Dataset.of(x, y.astype(np.int8), range(y.shape[1]))
+
+
+def train(x, y, limits=None, **settings):
+    return train_on_vectors(replace(dataset(x, y), workers=Workers(limits)), [GlocalSettings(**settings)], 0)[
+        0
+    ]
+
+
+@pytest.mark.parametrize(("width", "known"), [(5, 1), (50, 1), (5, 0.6), (25, 0.6), (50, 0.6)])
+def test_leave_out_equals_refitting_without_a_row_and_its_copies(width, known):
+    x, y = regression_rows(30, width, 2)
+    y = y * (np.random.default_rng(0).random(y.shape) < known)
+    x, y = (np.concatenate([each, each[:8]])[np.concatenate([y, y[:8]]).any(axis=1)] for each in (x, y))
+    data = dataset(x, y)
+    errors = LeaveOut(draw_labelled(data, take_survey(data).labelled_lottery)).errors()
+    ridge, spread, squares = list(errors)[14], x.var(axis=0).sum(), []
+    for i, j in zip(*np.nonzero(y), strict=True):
+        rest = (y[:, j] != 0) & (x != x[i]).any(axis=1)
+        squares.append((Ridge(ridge * spread).fit(x[rest], y[rest, j]).predict(x[[i]])[0] - y[i, j]) ** 2)
+    assert errors[ridge] == pytest.approx(np.mean(squares))
+
+
+def test_the_shared_fit_for_many_patterns_chooses_nearly_the_same_ridge(monkeypatch):
+    x, y = regression_rows(400, 100, 12)
+    y = y * (np.random.default_rng(0).random(y.shape) < 0.5)
+    exact = train(x, y).summary.regParam
+    monkeypatch.setattr("spark_miml.core.leave_out._EXACT_WORK", 0)
+    assert 1 / 4 < train(x, y).summary.regParam / exact < 4
+
+
+@pytest.mark.filterwarnings("ignore:GLOCAL stopped at maxIter")
+@pytest.mark.parametrize("known", [1, 0.5])
+def test_repeated_data_and_unlabelled_rows_change_no_score(known):
+    x, y = regression_rows(150)
+    y = y * (np.random.default_rng(0).random(y.shape) < known)
+    settings = {"reg_param": 0.01, "max_iter": 15, "tol": 0}
+    expected = train(x, y, **settings).head.scores(x)
+    repeated = train(np.tile(x, (10, 1)), np.tile(y, (10, 1)), **settings)
+    padded = train(
+        np.vstack([x, regression_rows(7500, seed=1)[0] + 3]), np.vstack([y, np.zeros((7500, 4))]), **settings
+    )
+    for other in (repeated, padded):
+        np.testing.assert_allclose(other.head.scores(x), expected, rtol=0, atol=1e-6)
+
+
+def test_a_very_rare_label_is_learned_as_well_as_by_ridge():
+    x, y = regression_rows(200_000, 20)
+    signal = x[:, :5].sum(axis=1) + np.random.default_rng(1).normal(size=len(x))
+    y[:, 0] = np.where(signal > np.quantile(signal, 0.9995), 1, -1)
+    head = train(x[:100_000], y[:100_000]).head
+    ridge = Ridge().fit(x[:100_000], y[:100_000, 0]).predict(x[100_000:])
+    scores = head.scores(x[100_000:])
+    assert roc_auc_score(y[100_000:, 0], scores[:, 0]) >= roc_auc_score(y[100_000:, 0], ridge) - 0.01
+    assert 0.0002 < head.probabilities(scores)[:, 0].mean() < 0.001
+
+
+def test_a_capped_rank_loses_nothing_but_a_chosen_one_is_kept(monkeypatch):
+    x, y = regression_rows(400, 30, 20)
+    full = train(x, y)
+    assert np.linalg.matrix_rank(train(x, y, rank=4).head.coefficients) == 4
+    monkeypatch.setattr("spark_miml.core.head_training.MAX_RANK", 4)
+    capped = train(x, y)
+    assert (capped.summary.rank, capped.summary.rankCapped, full.summary.rankCapped) == (4, True, False)
+    assert np.abs(capped.head.scores(x) - full.head.scores(x)).max() < 0.1
+
+
+def test_constant_labels_score_their_mean():
+    x, y = regression_rows()
+    y[:, 0], y[:, 2] = 1, -1
+    trained = train(x, y)
+    scores = trained.head.scores(x)
+    assert (scores[:, [0, 2]] == [1, -1]).all()
+    assert np.abs(trained.head.probabilities(scores)[:, [0, 2]] - [1, 0]).max() < 0.01
+    np.testing.assert_allclose(scores[:, [1, 3]], train(x, y[:, [1, 3]]).head.scores(x), atol=1e-9)
+    assert train(x, y[:, [0, 2]]).summary.stopReason == "constantLabels"
+
+
+def test_features_that_say_nothing_give_the_label_means():
+    y = regression_rows()[1]
+    head = train(np.full((200, 3), 0.1), y).head
+    np.testing.assert_allclose(head.scores(np.ones((1, 3)))[0], y.mean(axis=0), atol=1e-12)
+
+
+def test_a_large_offset_changes_nothing():
+    x, y = regression_rows()
+    plain, shifted = (train(each, y, n_groups=1).head.scores(each) for each in (x, x + 1e6))
+    np.testing.assert_allclose(shifted, plain, atol=1e-6)
+
+
+def test_a_label_with_no_known_negative_is_refused():
+    x, y = regression_rows()
+    y[y[:, 2] < 0, 2] = 0
+    with pytest.raises(InputError, match=r"lack the label 2, so it would be predicted for every row\. Mark"):
+        train(x, y)
+    with pytest.raises(InputError, match="no training row has a known label"):
+        train(x, 0 * y)
+
+
+def test_stopping_early_warns():
+    with pytest.warns(UserWarning, match="maxIter=1 while its objective was still improving"):
+        summary = train(*regression_rows(), max_iter=1).summary
+    assert (summary.stopReason, summary.totalIterations) == ("maxIter", 1)
+
+
+def test_the_solver_follows_memory_and_both_agree_beyond_the_sketch(monkeypatch):
+    monkeypatch.setattr("spark_miml.core.sums.SKETCH_RANK", 20)
+    x, y = regression_rows(500, 300)
+    x = sparse.csr_array(np.maximum(x - 1, 0) * np.geomspace(1, 0.05, 300))
+    tight = Limits(result=400_000)
+    gram, iterative = train(x, y, tol=1e-10), train(x, y, tight, tol=1e-10)
+    assert (gram.summary.solver, iterative.summary.solver) == ("gram", "iterative")
+    np.testing.assert_allclose(iterative.head.scores(x), gram.head.scores(x), atol=1e-3)
+    with pytest.raises(InputError, match=r"spark\.driver\.maxResultSize.* Set solver to 'iterative'"):
+        train(x, y, tight, solver="gram")
