@@ -69,7 +69,7 @@ def test_thresholds_change_decisions_without_retraining(model):
     )
     np.testing.assert_array_equal(changed.predict(BAGS), model.predict_proba(BAGS) >= [0.9, 0.2, 0.9, 0.9])
     assert changed.set_params(min_labels=2).predict(BAGS).sum(axis=1).min() == 2
-    with pytest.raises(InputError, match="unknown label 'aa'. Did you mean 'a'"):
+    with pytest.raises(InputError, match=r"unknown label 'aa'\. Did you mean 'a'"):
         changed.set_params(label_thresholds={"aa": 0.5}).predict(BAGS)
 
 

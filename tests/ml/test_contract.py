@@ -211,8 +211,9 @@ from tests.ml.test_contract import outputs
 spark = SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false").getOrCreate()
 for folder in sys.argv[1:]:
     model = PipelineModel.load(folder + "/model")
+    data = spark.read.parquet(folder + "/data")
     with open(folder + "/result.json", "w") as file:
-        json.dump([model.stages[0].explainParams(), outputs(model, spark.read.parquet(folder + "/data"))], file)
+        json.dump([model.stages[0].explainParams(), outputs(model, data)], file)
 """
 
 

@@ -78,7 +78,7 @@ class MIMLGlocalClassifier(BaseEstimator):
         self.random_state = random_state
 
     def fit(self, bags: Sequence[Any], Y: Any, label_names: Sequence[Any] | None = None) -> Self:
-        """`Y` is bags × labels: 1, 0, or NaN for unknown. Labels are numbered from 0 unless they are named."""
+        """`Y` is bags × labels: 1, 0, or NaN for unknown. Unnamed labels are numbered from 0."""
         params = self._checked_params()
         packed, y = Bags.of(bags), signs(Y, "Y")
         if len(y) != len(packed):

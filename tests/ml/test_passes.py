@@ -1,0 +1,147 @@
+"""The passes over a DataFrame: partitioning, bad rows, and what they leave behind."""
+
+import os
+
+import numpy as np
+import pytest
+from pyspark.sql import functions as F
+
+from spark_miml import InputError
+from spark_miml.core.synthetic import BagGenerator
+from spark_miml.io import read_bags
+from spark_miml.ml import InstanceScaler, MIMLGlocal
+from spark_miml.rdd.ingest import training_data
+from spark_miml.rdd.synthetic import generate_bags
+from tests.samples import SCHEMA, vectors
+
+
+def assert_same_for_any_partitioning(df, estimator, layouts):
+    models = [estimator.fit(layout) for layout in layouts]
+    scores = [vectors(model.transform(df)) for model in models]
+    for model, other in zip(models[1:], scores[1:], strict=True):
+        medoids = (each._learned.embedding.medoids.instances for each in (model, models[0]))
+        np.testing.assert_allclose(*medoids, rtol=0, atol=1e-9)
+        np.testing.assert_allclose(other, scores[0], rtol=0, atol=1e-6)
+
+
+def with_gaps(df):
+    """Shuffled rows in seven partitions, most of them empty."""
+    return df.repartition(7, (F.rand(1) * 3).cast("int")).sortWithinPartitions(F.rand(2))
+
+
+def test_partitions_and_order_change_nothing(small):
+    estimator = MIMLGlocal(numMedoids=20, rank=2)
+    assert_same_for_any_partitioning(small, estimator, [small.coalesce(1), with_gaps(small)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("path", "params"),
+    [
+        ("scene/scene.arff", {"numMedoids": 300}),
+        ("scene/scene.arff", {"numMedoids": 100, "sampleSize": 1000, "distanceMeasure": "max"}),
+        ("birds/birds.arff", {}),
+        ("geobacter/geobacter.parquet", {"rank": 100}),
+        ("geobacter/geobacter.parquet", {"rank": 100, "numMedoids": 150}),
+    ],
+)
+def test_partitions_and_order_change_nothing_on_real_data(spark, data_dir, path, params):
+    df = read_bags(spark, str(data_dir / path)).localCheckpoint()
+    layouts = [df.coalesce(1), df.repartition(2), df.repartition(7), with_gaps(df)]
+    assert_same_for_any_partitioning(df, MIMLGlocal(**params), layouts)
+
+
+GOOD = [[1.0, 2.0]]
+
+
+@pytest.mark.parametrize(
+    ("bag", "labels", "cause"),
+    [
+        (None, [], "is null"),
+        ([], [], "is empty"),
+        ([[1.0, 2.0], None], [], "has an instance that is null"),
+        ([[]], [], "has an instance that is empty"),
+        ([[1.0, 2.0, 3.0], [4.0]], [], "is ragged: its instances differ in width"),
+        ([[1.0, None]], [], "holds a NaN or a missing value"),
+        ([[1.0, float("inf")]], [], "holds an infinite value"),
+        ([[1.0, 2.0, 3.0]], [], "has the wrong width: 3 features where 2 are expected"),
+        (GOOD, ["a", None], "has a null or NaN among its labels"),
+    ],
+)
+def test_a_bad_bag_gives_one_error_with_its_name(spark, bag, labels, cause):
+    df = spark.createDataFrame([(7, bag, labels), (1, GOOD, ["a"]), (2, GOOD, [])], SCHEMA)
+    with pytest.raises(InputError) as failure:
+        MIMLGlocal().fit(df)
+    assert str(failure.value) == f"Bag '7' {cause}."
+
+
+def test_no_rows_and_no_id(spark):
+    with pytest.raises(InputError, match="no rows to train on"):
+        MIMLGlocal().fit(spark.createDataFrame([], SCHEMA))
+    with pytest.raises(InputError, match=r"A bag with no id .* is empty"):
+        MIMLGlocal().fit(spark.createDataFrame([(1, [], [])], SCHEMA).drop("id"))
+
+
+def columns(df):
+    return df.select(F.col("id").cast("string"), F.col("bag").alias("x"), "labels")
+
+
+def test_one_partition_is_spread_over_the_cores_and_sums_merge_on_the_executors(spark):
+    generator = BagGenerator()
+    with training_data(columns(generate_bags(spark, 1500, generator, 1)), True, False) as data:
+        shares = data.reduce(lambda blocks: [sum(map(len, blocks))], lambda a, b: a + b)
+        merged_by = data.reduce(
+            lambda blocks: [] if list(blocks) else None, lambda a, b: [os.getpid()], 2**40
+        )
+        total = data.fold(lambda block: block.x.instances.sum(axis=0), lambda a, b: a + b)
+    assert shares == [750, 750]
+    assert merged_by != [os.getpid()]
+    np.testing.assert_allclose(total, generator.take(1500)[0].instances.sum(axis=0))
+
+
+def test_data_that_changes_between_passes_is_refused(small):
+    noisy = F.udf(
+        lambda: [[float(np.random.default_rng().random())]], "array<array<double>>"
+    ).asNondeterministic()
+    with training_data(columns(small.withColumn("bag", noisy())), True, False) as data:
+        assert data.fold(len, lambda a, b: a + b) == 120
+        data.source.rdd.unpersist(blocking=True)  # as when an executor is lost
+        with pytest.raises(InputError, match="changed while it was read"):
+            data.fold(len, lambda a, b: a + b)
+
+
+@pytest.mark.parametrize("fail", [False, True])
+def test_a_fit_names_its_jobs_and_leaves_nothing_behind(spark, small, monkeypatch, fail):
+    context = spark.sparkContext
+
+    def held():
+        return set(context._jsc.getPersistentRDDs()), set(os.listdir(context._temp_dir))
+
+    seen = set()
+
+    def note_or_fail(*args):
+        seen.add(context.getLocalProperty("spark.job.description"))
+        if fail:
+            raise MemoryError
+        return np.ones(4), np.ones(4)
+
+    monkeypatch.setattr("spark_miml.rdd.workers._INLINE_BYTES", 0)
+    monkeypatch.setattr("spark_miml.core.head_training.calibrate", note_or_fail)
+    before = held()
+    context.setJobDescription("mine")
+    try:
+        MIMLGlocal(solver="iterative", scaling="none", tol=1).fit(small)
+    except MemoryError:
+        assert fail
+    finally:
+        after = context.getLocalProperty("spark.job.description")
+        context.setJobDescription(None)
+    assert (seen, after) == ({"spark_miml: Calibrating probabilities"}, "mine")
+    assert all(now <= then for now, then in zip(held(), before, strict=True))
+
+
+def test_a_scaler_can_replace_its_input(small):
+    scaled = InstanceScaler(outputCol="bag", scaling="minmax").fit(small).transform(small)
+    x = np.concatenate([row.bag for row in scaled.collect()])
+    assert scaled.columns == small.columns
+    np.testing.assert_allclose([x.min(axis=0), x.max(axis=0)], [[0] * 4, [1] * 4])

@@ -1,0 +1,116 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from spark_miml import InputError, local, ml
+from spark_miml.io.model_format import FORMAT_VERSION
+from spark_miml.ml import Glocal, MIMLGlocalModel
+from tests import naive
+from tests.samples import vectors
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    return shutil.copytree(FIXTURES / f"format-{FORMAT_VERSION}/MIMLGlocalModel", tmp_path / "model")
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_format_opens_and_scores_as_it_did(spark, version):
+    folder = FIXTURES / f"format-{version}"
+    expected = json.loads((folder / "expected.json").read_text())
+    df = spark.createDataFrame(
+        [(i, bag, bag[0]) for i, bag in enumerate(expected.pop("bags"))], ["id", "bag", "first"]
+    )
+    for name, columns in expected.items():
+        result = getattr(ml, name).load(str(folder / name)).transform(df).localCheckpoint()
+        for column, values in columns.items():
+            found = (
+                np.array([row[column] for row in sorted(result.collect())])
+                if column == "scaledBag"
+                else vectors(result, column)
+            )
+            np.testing.assert_allclose(found, values, rtol=0, atol=1e-9)
+
+
+def test_a_model_can_be_read_and_applied_with_json_and_parquet_alone(saved):
+    def array(entry):
+        values = [pq.read_table(saved / name)["value"].to_numpy() for name in entry["$array"]["files"]]
+        return np.concatenate(values).reshape(entry["$array"]["shape"])
+
+    state = json.loads((saved / "state.json").read_text())
+    embedding, bags = state["embedding"], [np.arange(8.0).reshape(2, 4)]
+    medoids = np.split(array(embedding["medoids"]["instances"]), array(embedding["medoids"]["offsets"])[1:-1])
+    scaled = [
+        (bag - array(embedding["scaler"]["shift"])) @ array(embedding["scaler"]["factor"]) for bag in bags
+    ]
+    features = naive.hausdorff_matrix(scaled, medoids, embedding["distance"])
+    scores = features @ array(state["head"]["coefficients"]) + array(state["head"]["intercepts"])
+    np.testing.assert_allclose(scores, local.load_model(saved).decision_function(bags), atol=1e-9)
+
+
+def edit(path, old, new):
+    path.write_bytes(path.read_bytes().replace(old, new, 1))
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda p: shutil.rmtree(p), "There is no model at"),
+        (lambda p: shutil.rmtree(p / "metadata"), "half-written"),
+        (lambda p: (p / "metadata/part-00000").write_text('{"class": '), "cannot be read"),
+        (
+            lambda p: edit(p / "metadata/part-00000", b'"seed": 0', b'"seed": 1'),
+            "does not match its checksum",
+        ),
+        (
+            lambda p: edit(p / "metadata/part-00000", b'"formatVersion": ', b'"formatVersion": 9'),
+            "newer than",
+        ),
+        (lambda p: (p / "state.json").unlink(), "state.json is missing"),
+        (
+            lambda p: edit(p / "arrays/head.slopes-00000.parquet", b"PAR1", b"PAR2"),
+            "head.slopes.* does not match",
+        ),
+    ],
+)
+def test_a_broken_model_is_refused_with_the_reason(spark, saved, damage, reason):
+    damage(saved)
+    for load in (MIMLGlocalModel.load, local.load_model):
+        with pytest.raises(InputError, match=reason):
+            load(str(saved))
+
+
+def test_another_stage_is_refused(spark, saved):
+    with pytest.raises(InputError, match="holds a MIMLGlocalModel, not a Glocal"):
+        Glocal.load(str(saved))
+
+
+def test_overwriting_never_loses_anything(spark, saved, tmp_path, monkeypatch):
+    model = MIMLGlocalModel.load(saved.as_uri()).setThreshold(0.25)
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/plan.txt").write_text("mine")
+    with pytest.raises(InputError, match="not an earlier result"):
+        model.write().overwrite().save(str(tmp_path / "notes"))
+    with pytest.raises(InputError, match="already exists"):
+        model.save(str(saved))
+    with monkeypatch.context() as patch:
+        patch.setattr("spark_miml.io.model_format._checksum", lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            model.write().overwrite().save(str(saved))
+    assert MIMLGlocalModel.load(str(saved)).getThreshold() is None
+
+    model.write().overwrite().save(str(saved))
+    loaded = MIMLGlocalModel.load(str(saved))
+    assert loaded.getThreshold() == 0.25
+    assert str(loaded.summary) == str(model.summary)
+    assert loaded.summary.regParamScores == model.summary.regParamScores
+    np.testing.assert_allclose(np.diagonal(loaded.summary.labelLaplacians, axis1=1, axis2=2), 1)
+    assert sorted(
+        path.name for path in tmp_path.rglob("*") if path.parent == tmp_path or path.suffix == ".txt"
+    ) == ["model", "notes", "plan.txt"]
