@@ -78,6 +78,12 @@ def test_an_unlisted_bag_can_be_unknown(tmp_path):
     np.testing.assert_equal(found.labels, [[1, 1], [np.nan, np.nan], [0, 1]])
 
 
+def test_a_label_file_can_list_unknown_labels(tmp_path):
+    files = {"a.csv": "id,x\na,2\nb,3\n", "l.csv": "id,labels,unknownLabels\na,owl,frog\nb,frog,\n"}
+    path, options = save(tmp_path, files, {"labels": "l.csv"})
+    np.testing.assert_equal(read_local(path, **options).labels, [[np.nan, 1], [1, 0]])
+
+
 @pytest.mark.parametrize(
     ("text", "options", "value"),
     [

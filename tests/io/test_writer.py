@@ -92,3 +92,18 @@ def test_overwrites_only_its_own_output(spark, tmp_path, format):
     (path / "notes.txt" if path.is_dir() else path).write_text("id,x\nmine,1\n")
     with pytest.raises(InputError, match="will not be replaced"):
         write_bags(frame(spark, BAGS), path, overwrite=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", FORMATS)
+def test_paths_that_only_hadoop_can_open(spark, tmp_path, format):
+    link = f"fs.viewfs.mounttable.{format}.link./data"
+    spark.conf.set(link, tmp_path.as_uri())
+    try:
+        for rows in (BAGS[:1], BAGS):
+            write_bags(frame(spark, rows), path := f"viewfs://{format}/data/a.{format}", overwrite=True)
+        assert spark_rows(read_bags(spark, path)) == BAGS
+        assert spark_rows(read_bags(spark, path.replace("/a.", "/*."))) == BAGS
+        assert spark_rows(read_bags(spark, path, labels=path)) == BAGS
+    finally:
+        spark.conf.unset(link)

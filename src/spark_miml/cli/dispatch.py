@@ -21,6 +21,7 @@ COMMANDS = {
     "train": "train a model on labelled bags and save it",
     "score": "predict labels for bags with a saved model",
     "evaluate": "measure a saved model on labelled bags",
+    "experiment": "compare methods on the same splits of labelled bags, and write a report",
     "describe": "count the bags, instances and labels of a data set",
     "convert": "write bags as Parquet, CSV or JSON Lines",
 }

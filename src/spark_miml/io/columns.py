@@ -54,6 +54,10 @@ class Header:
         matches = (self.names[at] for choice in choices for at in positions if bare(self.names[at]) == choice)
         return next(map(self.find, matches), None)
 
+    def prefixed(self, among: Iterable[int]) -> dict[int, str]:
+        """The columns that call themselves labels, as `label:bird` does."""
+        return {at: self.names[at] for at in among if folded(self.names[at]).startswith(LABEL_PREFIX)}
+
     def one(self, column: Column, option: str) -> int:
         """A column by name, or else by position from 0."""
         found = None if isinstance(column, Integral) else self.find(str(column))

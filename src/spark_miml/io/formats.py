@@ -78,6 +78,7 @@ def _files_at(fs: Files, path: str) -> list[str]:
         return [place]
     if any(mark in path for mark in "*?[{"):
         files = [file for file in fs.glob(path) if not is_hidden(posixpath.basename(file))]
+        files = [inner for file in files for inner in (_files_at(fs, file) if fs.is_dir(file) else [file])]
         if files:
             return files
     parent, name = posixpath.split(fs.absolute(path))

@@ -141,7 +141,12 @@ def _from_table(
     # Where a bag has several rows, each holds one label, and a comma is part of its name.
     seps = ";|" if len(set(ids)) < len(ids) else ";|,"
     columns = label_columns(header, table, chosen, options.label_sep, seps)
-    rows = zip(ids, lines, *(lists.to_pylist() for lists in columns.parse(table, lines)), strict=True)
+    known, unchecked = columns.parse(table, lines)
+    if columns.names is None and (at := header.find(UNKNOWN_COL)) is not None:
+        unchecked = label_columns(header, table, {at: UNKNOWN_COL}, options.label_sep, seps).parse(
+            table, lines
+        )[0]
+    rows = zip(ids, lines, known.to_pylist(), [own or [] for own in unchecked.to_pylist()], strict=True)
     merged: dict[str, tuple[int, list[str] | None, list[str]]] = {}
     for bag, line, labels, unknown in rows:
         first_line, before, unknown_before = merged.setdefault(bag, (line, labels, unknown))
@@ -149,7 +154,11 @@ def _from_table(
             if columns.names is not None:
                 earlier = (f"{unit} {first_line}", before, unknown_before)
                 raise disagreement(path, bag, earlier, (f"{unit} {line}", labels, unknown))
-            merged[bag] = (first_line, sorted({*(before or []), *(labels or [])}), unknown)
+            merged[bag] = (
+                first_line,
+                sorted({*(before or []), *(labels or [])}),
+                sorted({*unknown_before, *unknown}),
+            )
     lists = [pa.array([entry[part] for entry in merged.values()], LABELS) for part in (1, 2)]
     names = sorted(columns.names or pc.unique(lists[0].flatten()).to_pylist())
     result = pa.table({ID: pa.array(list(merged), pa.string()), LABELS_COL: lists[0], UNKNOWN_COL: lists[1]})
@@ -158,6 +167,8 @@ def _from_table(
 
 def _label_columns(header: Header, table: pa.Table, id_at: int | None) -> dict[int, str]:
     others = {at: name for at, name in enumerate(header.names) if at != id_at and name}
+    if prefixed := header.prefixed(others):
+        return prefixed
     flags = [at for at in others if holds_flags(distinct(table, at))]
     named = header.usual(LABEL_NAMES, others)
     if len(others) == 1 or (others and len(flags) == len(others)):

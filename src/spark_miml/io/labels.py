@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from spark_miml.errors import InputError
 from spark_miml.io.cells import as_flag, is_list, is_missing, read_text, split_list
-from spark_miml.io.columns import LABEL_PREFIX, Header, folded
+from spark_miml.io.columns import LABEL_PREFIX, Header
 from spark_miml.io.options import listed, shown, spelled
 from spark_miml.io.text import LineError, clean
 
@@ -85,14 +85,16 @@ def label_columns(
 ) -> LabelColumns:
     """How to read the `chosen` columns, judged by the first rows. `seps` are the separators to look for."""
     values = {at: distinct(sample, at) for at in chosen}
-    prefixed = all(folded(name).startswith(LABEL_PREFIX) for name in chosen.values())
+    prefixed = len(header.prefixed(chosen)) == len(chosen)
     if len(chosen) > 1 and sep:
         raise InputError(f"{spelled('label_sep')} splits one column, not {listed(chosen.values())}.")
     if len(chosen) == 1 and not prefixed:
         [(at, cells)] = values.items()
         if sep or not holds_flags(cells):
             return LabelColumns([at], seps=sep or _separators(cells, seps, header))
-    names = [clean(name[len(LABEL_PREFIX) :]) if prefixed else name for name in chosen.values()]
+    names = [
+        clean(header.names[at][len(LABEL_PREFIX) :]) if prefixed else name for at, name in chosen.items()
+    ]
     if not header.named:
         names = ["class"] if len(names) == 1 else numbered(len(names))
     if len(set(names)) < len(names) or "" in names:

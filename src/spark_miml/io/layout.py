@@ -11,7 +11,7 @@ import pyarrow as pa
 from spark_miml.errors import InputError
 from spark_miml.io.bag_table import BAG, ID, LABELS_COL, UNKNOWN_COL, Facts, spare_name
 from spark_miml.io.cells import Numbers, is_list, is_number, is_text, numbers_of
-from spark_miml.io.columns import ID_NAMES, LABEL_NAMES, LABEL_PREFIX, Header, bare, folded, items_of
+from spark_miml.io.columns import ID_NAMES, LABEL_NAMES, Header, bare, folded, items_of
 from spark_miml.io.delimited import Dialect, sniff
 from spark_miml.io.labels import LabelColumns, distinct, holds_flags, label_columns
 from spark_miml.io.options import ReadOptions, listed, spelled
@@ -236,7 +236,7 @@ def _find_labels(
 ) -> tuple[dict[int, str], bool]:
     """The label columns, and whether the file or the model says that there are no others."""
     names = header.names
-    if prefixed := {at: names[at] for at in free if folded(names[at]).startswith(LABEL_PREFIX)}:
+    if prefixed := header.prefixed(free):
         return prefixed, True
     count = dialect.label_count if dialect else None
     if count is not None and count < len(names) - 1:
