@@ -34,6 +34,7 @@ GLOCAL = {
     "threshold": 0.01,
     "labelThresholds": {"a": 0.0},
 }
+BASELINE = {"scaling": "unit", "gamma": 0.7, "cost": 0.05, "minLabels": 3, "seed": 7}
 
 ESTIMATORS = [
     Case(ml.InstanceScaler, {}, ("idCol", "inputCol"), {"scaling": "unit"}),
@@ -44,5 +45,13 @@ ESTIMATORS = [
         {"numMedoids": 20, "scaling": "standard"},
         (*LABELS, "bagCol", "groupCol"),
         {**MEDOIDS, **GLOCAL, "scaling": "unit"},
+    ),
+    Case(ml.MIMLSVM, {"scaling": "standard"}, (*LABELS, "bagCol"), {**BASELINE, **MEDOIDS}),
+    Case(ml.MIMLSVMPlus, {"scaling": "standard"}, (*LABELS, "bagCol"), BASELINE),
+    Case(
+        ml.MIMLBoost,
+        {"scaling": "standard", "maxIter": 2, "instancesPerRound": 300},
+        (*LABELS, "bagCol"),
+        {**BASELINE, "maxIter": 1, "instancesPerRound": 100},
     ),
 ]

@@ -1,5 +1,13 @@
 """Spark ML stages for bags with several labels."""
 
+from spark_miml.ml.baselines import (
+    MIMLSVM,
+    MIMLBoost,
+    MIMLBoostModel,
+    MIMLSVMModel,
+    MIMLSVMPlus,
+    MIMLSVMPlusModel,
+)
 from spark_miml.ml.classification import Glocal, GlocalModel, MIMLGlocal, MIMLGlocalModel
 from spark_miml.ml.clustering import BagKMedoids, BagKMedoidsModel
 from spark_miml.ml.distances import pairwise_distances
@@ -7,6 +15,7 @@ from spark_miml.ml.evaluation import MIMLEvaluator
 from spark_miml.ml.feature import BagAssembler, InstanceScaler, InstanceScalerModel
 
 __all__ = [
+    "MIMLSVM",
     "BagAssembler",
     "BagKMedoids",
     "BagKMedoidsModel",
@@ -14,8 +23,13 @@ __all__ = [
     "GlocalModel",
     "InstanceScaler",
     "InstanceScalerModel",
+    "MIMLBoost",
+    "MIMLBoostModel",
     "MIMLEvaluator",
     "MIMLGlocal",
     "MIMLGlocalModel",
+    "MIMLSVMModel",
+    "MIMLSVMPlus",
+    "MIMLSVMPlusModel",
     "pairwise_distances",
 ]

@@ -8,11 +8,17 @@ from spark_miml.errors import InputError
 from spark_miml.io.hadoop import FileSystem
 from spark_miml.io.model_format import is_saved_stage
 from spark_miml.io.publish import check_target
+from spark_miml.ml.baselines import MIMLSVM, MIMLBoost, MIMLSVMPlus
 from spark_miml.ml.classification import MIMLGlocal
 from spark_miml.ml.classifier import Classifier
 from spark_miml.ml.persistence import fetch_stage
 
-METHODS: dict[str, type[Classifier[Any]]] = {"glocal": MIMLGlocal}
+METHODS: dict[str, type[Classifier[Any]]] = {
+    "glocal": MIMLGlocal,
+    "svm": MIMLSVM,
+    "svm+": MIMLSVMPlus,
+    "boost": MIMLBoost,
+}
 
 
 def load_model(path: str) -> Any:
