@@ -89,7 +89,7 @@ case "$command" in
   build)
     need_environment
     out=${1:-dist}
-    wheel=$(hatchling build --target wheel --directory "$out" | tail -n 1)
+    wheel=$(hatchling build --target wheel --directory "$out" 2>&1 | tail -n 1) || fail "$wheel"
     cp "$wheel" "$out/spark_miml.zip" # executors import from a .zip, but not from a .whl
     echo "Built $wheel and $out/spark_miml.zip"
     ;;

@@ -117,9 +117,8 @@ def vectors() -> None:
         test = data.frame(spark, test_x, test_y > 0)
         for known in (1.0, 0.3):
             model = Glocal().fit(data.frame(spark, x, data.hide(y > 0, known, 0)))
-            print(
-                f"Arts, {known:.0%} known: average precision {MIMLEvaluator().evaluate(model.transform(test)):.4f}"
-            )
+            precision = MIMLEvaluator().evaluate(model.transform(test))
+            print(f"Arts, {known:.0%} known: average precision {precision:.4f}")
 
         random = np.random.default_rng(0)
         x = random.normal(size=(200_000, 20))
@@ -131,13 +130,12 @@ def vectors() -> None:
             row[1] for row in sorted(scored.select("id", vector_to_array("rawPrediction")[0]).collect())
         ]
         ridge = Ridge().fit(x, y[:, 0]).predict(test_x)
-        print(
-            f"rare label: AUC {roc_auc_score(test_y[:, 0], scores):.4f}; ridge {roc_auc_score(test_y[:, 0], ridge):.4f}"
-        )
+        ours, theirs = (roc_auc_score(test_y[:, 0], each) for each in (scores, ridge))
+        print(f"rare label: AUC {ours:.4f}; ridge {theirs:.4f}")
 
 
 def many_labels() -> None:
-    """3,000 generated bags with 15 and 1,500 labels, on Spark; Geobacter with 30% known in 256 MB of results"""
+    """3,000 generated bags with 15 and 1,500 labels, and Geobacter with 30% known, on Spark"""
     with spark_session(driver_maxResultSize="256m") as spark:
         MIMLGlocal().fit(generate_bags(spark, 200, BagGenerator()))  # warm-up
         for text, base in (
@@ -166,9 +164,7 @@ def many_labels() -> None:
         bags, y, test_bags, test_y = next(data.splits("Geobacter", 0.3))
         model, seconds = timed(MIMLGlocal().fit, data.frame(spark, bags, y))
         precision = MIMLEvaluator().evaluate(model.transform(data.frame(spark, test_bags, test_y)))
-        print(
-            f"Geobacter, 30% known, split 0: {seconds:.0f} s, {model.summary.totalIterations} rounds, average precision {precision:.4f}"
-        )
+        print(f"Geobacter, 30% known, 256 MB of results: {seconds:.0f} s, average precision {precision:.4f}")
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ def each_pair(distance: Callable, bags: list, others: list) -> list:
 
 
 def speed() -> None:
-    """Against 1,000 bags, counting 2 × width flops for an instance pair, as a share of a large matrix product"""
+    """Against 1,000 bags, at 2 × width flops an instance pair, as a share of a large matrix product"""
     square, rows = np.random.default_rng(0).random((2000, 2000)), []
     for sizes, width, count in SHAPES:
         generator = BagGenerator(sizes, width)
@@ -97,9 +97,8 @@ def serving() -> None:
     ours = best_time(model.decision_function, bags[:1], repeats=200)
     theirs = best_time(each_pair, by_cdist, bags[:1], bags[:1000], repeats=20)
     print(f"one bag: {ours * 1e3:.2f} ms, {ours / theirs:.3f} of the time of cdist for each pair")
-    print(
-        f"explaining Scene: {best_time(model.explain, bags) / best_time(model.predict, bags):.1f} times scoring"
-    )
+    ratio = best_time(model.explain, bags) / best_time(model.predict, bags)
+    print(f"explaining Scene: {ratio:.1f} times scoring")
 
     (bags, digits), (test_bags, test_digits) = digit_bags()
     model = local.MIMLGlocalClassifier().fit(bags, indicator(digits))
@@ -107,9 +106,7 @@ def serving() -> None:
     right = zip(*np.nonzero((positions >= 0) & indicator(test_digits)), strict=True)
     share = np.mean([test_digits[i][positions[i, digit]] == digit for i, digit in right])
     ratio = best_time(model.explain, test_bags) / best_time(model.predict, test_bags)
-    print(
-        f"explaining digits: {ratio:.1f} times scoring; the key instance is the right digit {share:.1%} of the time"
-    )
+    print(f"explaining digits: {ratio:.1f} times scoring; the right digit {share:.1%} of the time")
 
 
 if __name__ == "__main__":

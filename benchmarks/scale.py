@@ -61,9 +61,8 @@ def scoring() -> None:
         udf = 4000 / timed(compute_all, few.select(row_by_row("bag")))[1]
         with threadpool_limits(1):
             bare = 4000 / best_time(embedding.kernel, bags, repeats=5)
-    print(
-        f"{ours:,.0f} bags a second: {ours / bare / 2:.0%} of twice the bare kernel, {ours / udf:.0f} times a cdist UDF"
-    )
+    print(f"{ours:,.0f} bags a second: {ours / bare / 2:.0%} of twice the bare kernel")
+    print(f"{ours / udf:.0f} times a cdist UDF")
 
 
 def _train(path: str, score: bool) -> dict[str, Any]:
@@ -73,10 +72,8 @@ def _train(path: str, score: bool) -> dict[str, Any]:
         model, seconds = timed(MIMLGlocal(numMedoids=1000).fit, df)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         phases = ", ".join(f"{name} {each:.0f}" for name, each in model.summary.seconds.items())
-        print(
-            f"{model.summary.numRows:,} bags: {seconds:.0f} s ({phases}), {model.summary.totalIterations} rounds, driver peak {peak:.0f} MB",
-            flush=True,
-        )
+        print(f"{model.summary.numRows:,} bags: {seconds:.0f} s ({phases})")
+        print(f"  {model.summary.totalIterations} rounds; the driver's peak is {peak:.0f} MB", flush=True)
         return {"train": seconds, "peak": peak, "score": score and timed(compute_all, model.transform(df))[1]}
 
 
@@ -92,9 +89,8 @@ def million() -> None:
     print(
         f"1,000,000 bags: {large['train'] / large['score']:.2f} times scoring them ({large['score']:.0f} s)"
     )
-    print(
-        f"against 100,000: {large['train'] / small['train']:.1f} times the time, {large['peak'] / small['peak']:.2f} times the memory"
-    )
+    for what, key in (("time", "train"), ("memory", "peak")):
+        print(f"against 100,000: {large[key] / small[key]:.2f} times the {what}")
 
 
 def unknown() -> None:

@@ -14,8 +14,10 @@ import numpy as np
 import pyarrow.parquet as pq
 import pyspark
 import pytest
+from pyspark.ml import PipelineModel
 
 from spark_miml import local
+from spark_miml.ml import MIMLGlocalModel
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
@@ -147,12 +149,14 @@ def test_an_installed_package_runs_outside_the_checkout(dist, tmp_path, source):
 
 CONNECT = """
 import json, sys
+from pyspark.ml import PipelineModel
 from pyspark.sql import SparkSession
 from spark_miml import InputError
 from spark_miml.ml import MIMLEvaluator, MIMLGlocal, MIMLGlocalModel
 spark = SparkSession.builder.remote(sys.argv[1]).getOrCreate()
 df = spark.createDataFrame([(1, [[1.0, 2.0, 3.0, 4.0], [0.0] * 4], ["a"])], ["id", "bag", "labels"])
-model = MIMLGlocalModel.load(sys.argv[2]).setParams(keyInstancesCol="keys", labelProbabilitiesCol="byLabel")
+model = PipelineModel.load(sys.argv[2])
+assert type(model.stages[0]) is MIMLGlocalModel
 scored = model.transform(df)
 try:
     MIMLGlocal().fit(df)
@@ -164,7 +168,11 @@ except InputError as error:
 @pytest.mark.skipif(
     not list(SPARK_HOME.glob("jars/spark-connect_*")), reason="this PySpark has no Connect server"
 )
-def test_over_connect_models_load_and_score_but_do_not_train(tmp_path):
+def test_over_connect_models_load_and_score_but_do_not_train(spark, tmp_path):
+    model = MIMLGlocalModel.load(str(FIXTURE)).setParams(
+        keyInstancesCol="keys", labelProbabilitiesCol="byLabel"
+    )
+    PipelineModel([model]).save(str(tmp_path / "pipeline"))
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -175,7 +183,9 @@ def test_over_connect_models_load_and_score_but_do_not_train(tmp_path):
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as server:
         try:
             time.sleep(5)  # after that, the client retries
-            done = run(sys.executable, "-c", CONNECT, f"sc://127.0.0.1:{port}", FIXTURE, timeout=300)
+            done = run(
+                sys.executable, "-c", CONNECT, f"sc://127.0.0.1:{port}", tmp_path / "pipeline", timeout=300
+            )
         finally:
             server.terminate()
     scores, precision, refusal = json.loads(done.stdout)

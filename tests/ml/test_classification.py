@@ -180,7 +180,7 @@ def test_wide_sparse_vectors_need_the_iterative_solver(spark):
     words = [sorted({i % 3, *random.integers(3, 20_000, 8).tolist()}) for i in range(150)]
     rows = [(i, Vectors.sparse(20_000, each, [1.0] * len(each)), [each[0]]) for i, each in enumerate(words)]
     df = spark.createDataFrame(rows, ["id", "features", "labels"])
-    with pytest.raises(InputError, match="gram solver on 20,000 features .* Set solver to 'iterative'"):
+    with pytest.raises(InputError, match=r"gram solver on 20,000 features .* Set solver to 'iterative'"):
         Glocal(solver="gram").fit(df)
     model = Glocal(tol=1e-2).fit(df.where("id < 120"))
     assert model.summary.solver == "iterative"

@@ -93,13 +93,14 @@ def plan_medoids(data: Dataset, survey: Survey, settings: MedoidSettings) -> tup
 
 
 def choose_scaler(
-    workers: Workers, scaling: str, survey: Survey, trial: Callable[[Scaler], float]
+    workers: Workers, scaling: str, survey: Survey, trial: Callable[[Scaler], float] | None
 ) -> tuple[Scaler, dict[str, float]]:
     """The scaler; for `auto`, the one with the lowest `trial` error, and every candidate's error."""
     moments = survey.moments
     assert moments
     if scaling != "auto":
         return Scaler.fit(scaling, moments), {}
+    assert trial
     names = [name for name in SCALINGS if name != "whiten" or moments.scatter.ndim == 2]
     with workers.phase("scaling", "Choosing a scaling"):
         scalers = [Scaler.fit(name, moments) for name in names]

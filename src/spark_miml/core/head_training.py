@@ -116,8 +116,9 @@ class _Trainer:
     def fit(self, sums: Sums, plan: Plan) -> tuple[Head, GlocalSummary]:
         s, labels, n = plan.settings, self.labels, sums.count
         errors = self.ridge_errors if s.reg_param is None else {}
-        # It is n·α, not α, that carries over from the sample.
-        alpha = best_ridge(errors) / n if s.reg_param is None else s.reg_param
+        # It is n·α, not α, that carries over from the sample; and GLOCAL acts like ridge with α/λ.
+        per_ridge = s.latent_param / n
+        alpha = best_ridge(errors) * per_ridge if s.reg_param is None else s.reg_param
         penalties = Penalties(
             s.latent_param, s.global_param, s.local_param, s.factor_reg_param, max(alpha, 1e-12)
         )
@@ -127,7 +128,7 @@ class _Trainer:
         z = np.zeros((len(sums.group_sizes), len(labels.means), plan.rank))
         share = self.sample.copies.sum() / n
         # A row of the sample has `share` as much sway over the full fit as over the sample's.
-        optimism = share * self.leave_out.optimism(share * n * penalties.ridge / penalties.latent)
+        optimism = share * self.leave_out.optimism(share * penalties.ridge / per_ridge)
         history, reason = [], "constantLabels"
         if plan.rank:
             problem = Problem(sums.covariances, penalties)
@@ -159,7 +160,7 @@ class _Trainer:
             numLabelledRows=n,
             numSkipped=self.data.skipped,
             regParam=alpha,
-            regParamScores=[(ridge / n, error) for ridge, error in errors.items()],
+            regParamScores=[(ridge * per_ridge, error) for ridge, error in errors.items()],
             rank=plan.rank,
             rankCapped=capped,
             solver=plan.solver,

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from spark_miml.core.bags import Bags
-from spark_miml.core.blocks import Block, row_bytes, stack
-from spark_miml.core.dataset import Dataset
+from spark_miml.core.blocks import Block, dense, row_bytes, stack
+from spark_miml.core.dataset import Dataset, Step
 from spark_miml.core.hashing import order_keys, tickets
 
 SAMPLE_BYTES = 64 * 2**20  # an automatic sample's values; every worker gets a copy
@@ -67,7 +67,10 @@ class Sample:
     @staticmethod
     def of(block: Block, seed: int) -> Sample:
         counts = [np.ones(len(block)), block.y > 0, block.y != 0]
-        return Sample(block.x, tickets(block.keys, seed), *(count.astype(np.int32) for count in counts))
+        x = block.x
+        if isinstance(x, np.ndarray) and np.count_nonzero(x) < x.size * 2 / 3:
+            x = sparse.csr_array(x)  # as `row_bytes` assumes
+        return Sample(x, tickets(block.keys, seed), *(count.astype(np.int32) for count in counts))
 
     @staticmethod
     def join(parts: Sequence[Sample]) -> Sample:
@@ -84,30 +87,45 @@ class Sample:
         return Sample(x[order[starts]], distinct, *counts)
 
 
-def draw(data: Dataset, lottery: Lottery, labelled: bool) -> Sample:
-    """One pass that fetches the lottery's objects; with `labelled`, their labelled copies and labels."""
+def draw(data: Dataset, lottery: Lottery, labelled: bool, step: Step = iter) -> Sample:
+    """One pass that fetches the lottery's objects; with `labelled`, their labelled copies and labels.
+
+    `step` changes the chosen objects on the workers. The lottery's bytes are those of its results.
+    """
     seed, last = lottery.seed, lottery.tickets[-1]
 
-    def gather(blocks: Iterator[Block]) -> Sample | None:
-        parts = []
+    def winners(blocks: Iterator[Block]) -> Iterator[Block]:
         for block in blocks:
             won = block[np.flatnonzero(tickets(block.keys, seed) <= last)]
-            won = won.labelled() if labelled else Block(won.x, won.keys, won.y[:, :0], won.groups)
+            won = won.labelled() if labelled else replace(won, y=won.y[:, :0])
             if len(won):
-                parts.append(Sample.join([Sample.of(won, seed)]))
-            if len(parts) > 16:  # data with many copies must not pile up
+                yield won
+
+    def gather(blocks: Iterator[Block]) -> Sample | None:
+        parts: list[Sample] = []
+        for block in step(winners(blocks)):
+            parts.append(Sample.of(block, seed))
+            if sum(map(len, parts)) > 2 * size:  # data with many copies must not pile up
                 parts = [Sample.join(parts)]
         return Sample.join(parts) if parts else None
 
-    nbytes = lottery.nbytes.sum() + (8 * len(lottery) * len(data.labels) if labelled else 0)
+    size = len(lottery)
+    nbytes = lottery.nbytes.sum() + (8 * size * len(data.labels) if labelled else 0)
     advice = "Raise the limit." if labelled else "Lower sampleSize or numMedoids, or raise the limit."
     data.workers.limits.require(
-        f"A sample of {len(lottery):,} rows", advice, driver=3 * nbytes, worker=3 * nbytes, result=nbytes
+        f"A sample of {size:,} rows", advice, driver=3 * nbytes, worker=3 * nbytes, result=nbytes
     )
-    with data.workers.phase("sample", f"Sampling {len(lottery):,} {'labelled ' if labelled else ''}rows"):
+    with data.workers.phase("sample", f"Sampling {size:,} {'labelled ' if labelled else ''}rows"):
         return data.reduce(gather, lambda a, b: Sample.join([a, b]), nbytes)
 
 
 def draw_labelled(data: Dataset, lottery: Lottery) -> Sample:
     """The labelled sample, as large as its bytes allow."""
     return draw(data, lottery.first(lottery.affordable()), labelled=True)
+
+
+def draw_features(data: Dataset, lottery: Lottery, step: Step, width: int) -> Sample:
+    """The labelled sample as `width` features a bag. Bags stay on the workers, so their size is no limit."""
+    lottery = replace(lottery, nbytes=np.full(len(lottery), 8 * width))
+    sample = draw(data, lottery.first(lottery.affordable()), labelled=True, step=step)
+    return replace(sample, x=dense(sample.x))

@@ -53,8 +53,8 @@ class Scaler:
     def fit(scaling: str, moments: Moments) -> Scaler:
         if scaling in ("none", "unit"):
             return Scaler(scaling, np.zeros_like(moments.mean), np.ones_like(moments.mean))
-        # A feature that never varied in training says nothing, whatever it holds later.
-        varies = moments.high > moments.low
+        # A feature that varied by no more than rounding in training says nothing, whatever it holds later.
+        varies = moments.high - moments.low > 8 * np.spacing(np.abs(moments.mean))
         if scaling == "minmax":
             return Scaler(scaling, moments.low, _reciprocal(moments.high - moments.low, varies))
         covariance = moments.scatter / moments.count

@@ -113,14 +113,14 @@ class Reference:
             slot = np.arange(slots)[:, None]
             index = starts[span] + np.minimum(slot, sizes - 1)
             bag_major = columns and slots > len(sizes)
-            x = bags.instances[(index.T if bag_major else index).ravel()]
+            x = bags.instances.take((index.T if bag_major else index).ravel(), axis=0)
             x -= self._centre
             norms = np.einsum("ij,ij->i", x, x) * shrink
             points = np.empty((len(x), width + 2))
-            points[:, :width] = -2 * x if columns else x
+            np.multiply(x, -2 if columns else 1, out=points[:, :width])
             points[:, width], points[:, width + 1] = (1, norms) if columns else (norms, 1)
             real = None if sizes[0] == slots else (slot < sizes).astype(float)
-            yield Panel(span, sizes, slots, np.asfortranarray(points) if columns else points, bag_major, real)
+            yield Panel(span, sizes, slots, points, bag_major, real)
 
 
 def _spans(sizes: np.ndarray, limit: int, padding: float) -> Iterator[slice]:

@@ -24,7 +24,7 @@ from spark_miml.core.embedding import (
 from spark_miml.core.hashing import generator
 from spark_miml.core.head import Head
 from spark_miml.core.head_training import plan_head, train_heads
-from spark_miml.core.sampling import Sample, draw_labelled
+from spark_miml.core.sampling import Sample, draw_features, draw_labelled
 from spark_miml.core.settings import GlocalSettings, MedoidSettings
 from spark_miml.core.summary import GlocalSummary
 from spark_miml.core.survey import check_labels, take_survey
@@ -59,20 +59,18 @@ def train_on_bags(
     data: Dataset, settings: MedoidSettings, grid: Sequence[GlocalSettings], seed: int
 ) -> list[Trained]:
     """A model for each of `grid`, all on the same medoids."""
-    workers = data.workers
     survey = survey_bags(data, settings, seed)
     check_labels(data, survey)
     count, _ = plan_medoids(data, survey, settings)
     plans = [plan_head(data, survey, count, each, "numMedoids, ") for each in grid]
 
-    sample = draw_labelled(data, survey.labelled_lottery)
-    scaler, errors = choose_scaler(
-        workers, settings.scaling, survey, ridge_trial(sample, settings.distance, count)
-    )
+    trial = None
+    if settings.scaling == "auto":
+        trial = ridge_trial(draw_labelled(data, survey.labelled_lottery), settings.distance, count)
+    scaler, errors = choose_scaler(data.workers, settings.scaling, survey, trial)
     fit = learn_embedding(data, survey, scaler, settings, seed)
     embedding = fit.embedding
-    with workers.phase("distances", "Computing the sample's distances to the medoids"):
-        sample = replace(sample, x=embedding.on(workers, sample.x))
+    sample = draw_features(data, survey.labelled_lottery, embedding.of_labelled, count)
 
     def grouper(groups: int) -> Callable[[np.ndarray], np.ndarray]:
         centres = choose_medoids(fit.between, np.ones(count), groups, seed)

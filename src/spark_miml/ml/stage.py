@@ -105,8 +105,12 @@ class BaseModel(RowStage, Model):
         )
         if handle_invalid == "skip":
             df = df.where(F.col(work)[fields[0].name].isNotNull())
-        added = {o.name: o.value(F.col(work)).alias(o.name, metadata=o.metadata) for o in outputs if o.name}
-        return df.withColumns(added).drop(work)
+        inputs = df.columns
+        for output in filter(lambda each: each.name, outputs):
+            value = output.value(F.col(work)).alias(output.name, metadata=output.metadata)
+            # Over Connect, only `select` keeps the metadata.
+            df = df.withColumn(output.name, value) if output.name in inputs else df.select("*", value)
+        return df.drop(work)
 
 
 M = TypeVar("M", bound=BaseModel)

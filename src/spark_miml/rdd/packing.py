@@ -84,11 +84,24 @@ def _name_keys(names: Sequence[Any]) -> np.ndarray:
 
 def pack(batches: Iterator[Any], bags: bool, stop_at_fault: bool) -> Iterator[Any]:
     """For `mapInArrow`: from columns `id`, `x` and perhaps `labels`, `unknown`, `group`, to pickled items."""
-    for batch in batches:
+    for batch in _enlarged(batches):
         for item in _items(batch, bags):
             yield pa.RecordBatch.from_arrays([pa.array([pickle.dumps(item, 5)], pa.binary())], ["item"])
             if stop_at_fault and isinstance(item, Faults):
                 return
+
+
+def _enlarged(batches: Iterator[Any]) -> Iterator[Any]:
+    """Join small batches, since every block has a fixed cost in every pass."""
+    held, nbytes = [], 0
+    for batch in filter(len, batches):
+        held.append(batch)
+        nbytes += batch.nbytes
+        if nbytes >= 0.8 * BLOCK_BYTES:
+            yield from pa.Table.from_batches(held).combine_chunks().to_batches()
+            held, nbytes = [], 0
+    if held:
+        yield from pa.Table.from_batches(held).combine_chunks().to_batches()
 
 
 def _items(batch: Any, bags: bool) -> Iterator[Packed | Faults]:
