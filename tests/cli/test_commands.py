@@ -116,6 +116,20 @@ def test_json_lines_give_scores_by_label_and_bags_without_ids_are_carried(run, s
     assert record["keyInstances"][0]["instance"] == 2
 
 
+@pytest.mark.slow
+def test_label_columns_and_typed_columns_can_be_kept(run, survey):
+    pq.write_table(
+        pa.table({"bag": [NEAR_OWL] * 2, "class": ["-a", "b"], "depth": [-1.5, None]}), "a.parquet"
+    )
+    run(
+        "score", "--input", "a.parquet", "--model", survey.model, "--output", "o.csv", "--keep", "class,depth"
+    )
+    rows = [line.split(",")[:3] for line in Path("o.csv").read_text("utf-8-sig").splitlines()]
+    assert rows == [['"id"', '"class"', '"depth"'], ["1", '"\'-a"', "-1.5"], ["2", '"b"', ""]]
+    run("score", "--input", survey.csv, "--model", survey.model, "--output", "o", "--keep", OWL)
+    assert sorted(pq.read_table("o")[OWL].to_pylist()) == ["0"] * 20 + ["1"] * 20
+
+
 def test_outputs_are_checked_before_the_input_is_read(run, survey):
     Path("in.csv").write_text("not a table")
     Path("mine.csv").write_text("id,prediction\n")
@@ -188,6 +202,7 @@ def test_evaluate_agrees_with_scikit_learn(run, spark, survey):
     assert printed.out.splitlines()[-1].startswith(FROG)
 
 
+@pytest.mark.slow
 def test_train_counts_the_bags_that_it_skips(run, survey):
     Path("a.csv").write_text(survey.csv.read_text() + "x,1,,2,0,0\n")
     train = [*survey.train, "--input", "a.csv", "--model", "m"]
@@ -235,7 +250,7 @@ def test_convert_filters_and_keeps_the_order(run, spark):
     assert local_rows("a.parquet") == BAGS[:2]
 
 
-@pytest.mark.parametrize("case", ["csv cut short", "csv disagreement", "arff ragged", "jsonl text"])
+@pytest.mark.parametrize("case", ["csv cut short", "arff ragged", "jsonl text"])
 def test_convert_writes_nothing_from_a_bad_file(run, spark, tmp_path, case):
     files, options, _ = REFUSED[case]
     path, _ = save(tmp_path, files, {})

@@ -154,6 +154,10 @@ SAME = {
     "file of pairs, no header": with_label_file("b3,frog\n007,bird\n007,frog\n", unlisted="none"),
     "file of lists": with_label_file('ID,labels\nb3,frog\nÉtang nord,\n 007 ,"bird, frog"\nstray,frog\n'),
     "file of flags": with_label_file("frog,id,bird\n1,007,1\n0,Étang nord,0\n1,b3,0\n"),
+    "file in place of own labels": (
+        {"a.csv": "2\n" + CSV.replace("bird,frog", "old,older"), "l.jsonl": JSONL},
+        {"labels": "l.jsonl"},
+    ),
     "file of json": with_label_file(JSONL, "labels.jsonl"),
     "jsonl numbers as text": ({"a.jsonl": JSONL.replace("1.5,", '"1.5",', 1)}, {}),
     "jsonl own keys": (
@@ -255,6 +259,7 @@ REFUSED = {
     "gzip cut short": ({"a.csv.gz": gzip.compress(CSV.encode())[:-20]}, FLAGS, "cut short"),
     "workbook": ({"a.xlsx": b"PK\x03\x04"}, {}, "workbook. Save each of its sheets as CSV"),
     "workbook of labels": (*with_label_file(b"PK\x03\x04", "labels.xlsx"), "labels.xlsx is a workbook"),
+    "delta table": ({"a/0.parquet": b"PAR1", "a/_delta_log": b""}, {}, "Delta.*table:NAME"),
     "unknown suffix": ({"a.bin": CSV}, {}, "--format"),
     "unknown option": (*table(CSV, label_col="bird"), "Did you mean 'label_cols'"),
     "idle option": (*table(CSV, bags_var="x"), "--bags-var.*does not apply"),

@@ -16,10 +16,8 @@ from tests.io.test_local_reader import PUBLIC
 QUICK_SAME = [
     "csv utf-16",
     "csv windows-1252",
-    "csv odd name",
     "ordered by a column",
     "folder of parts",
-    "file of pairs, no header",
     "jsonl bom",
     "jsonl parts",
     "jsonl listed labels",
@@ -52,7 +50,7 @@ def test_bad_files_are_refused_at_once_with_the_cause(spark, tmp_path, case):
         read_bags(spark, path, **options)
 
 
-@pytest.mark.parametrize("name", quick_or_slow(PUBLIC, ["birds"]))
+@pytest.mark.parametrize("name", quick_or_slow(PUBLIC, ["musk"]))
 def test_public_sets_read_as_they_do_without_spark(spark, data_dir, name):
     for file, options in PUBLIC[name][0]:
         df = read_bags(spark, data_dir / name / file, **options)

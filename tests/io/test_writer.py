@@ -47,8 +47,9 @@ def test_awkward_text_names_and_unknown_labels_come_back(spark, tmp_path, format
         assert pq.read_table(path)["id"].to_pylist() == [row[0] for row in rows]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
-@settings(max_examples=4, phases=[Phase.generate])
+@settings(max_examples=10, phases=[Phase.generate])
 @given(data=data_sets())
 def test_any_bags_round_trip(spark, tmp_path_factory, format, data):
     write_bags(frame(spark, data[1]), path := tmp_path_factory.mktemp("out") / "a", format)

@@ -27,6 +27,7 @@ TABLE = "table:"
 _MOST_NAMES = 40
 _UNREADABLE = re.compile(
     r"(?:FAILED_READ_FILE|CANNOT_READ_FILE_FOOTER)[^\n]*? file:? (\S+?)\.?\s|(\S+) is not a Parquet file"
+    r"|Checksum error: (\S+) at "
     r"|error while reading file (\S+?)\.?\s|cannot be converted in file (\S+?)\.?\s"
 )
 

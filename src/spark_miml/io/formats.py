@@ -70,7 +70,12 @@ def _files_at(fs: Files, path: str) -> list[str]:
         raise InputError("The input path is empty.")
     place = locate(fs, path)
     if fs.is_dir(place):
-        files = [posixpath.join(place, name) for name in fs.list(place) if not is_hidden(name)]
+        names = fs.list(place)
+        if "_delta_log" in names or ".hoodie" in names:  # such a folder also holds deleted rows
+            raise InputError(
+                f"{path} is a Delta or Hudi table. Read it through Spark's catalog, as table:NAME."
+            )
+        files = [posixpath.join(place, name) for name in names if not is_hidden(name)]
         if not files:
             raise InputError(f"The folder {path} holds no data files.")
         return files

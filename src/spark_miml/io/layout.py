@@ -129,7 +129,8 @@ def bag_layout(header: Header, sample: pa.Table, bag: int, options: ReadOptions)
         roles[next(iter(chosen))] = LABELS_COL
         if (unknown := header.usual([bare(UNKNOWN_COL)], free)) is not None:
             roles[unknown] = UNKNOWN_COL
-    others = {at: spare_name(header.names[at]) for at in free if at not in roles and at not in chosen}
+    used = {*roles, *chosen.keys() - set(map(header.find, options.carried))}
+    others = {at: spare_name(header.names[at]) for at in free if at not in used}
     return BagLayout(roles | others, labels, ID if id_at is None else header.names[id_at])
 
 
@@ -156,8 +157,10 @@ def instance_layout(
     free = [at for at in range(len(names)) if at not in taken]
 
     settled = options.label_cols is not None or options.labels is not None
+    # What the file itself marks as labels is never a feature, even when the labels are taken from elsewhere.
+    marked, no_others = _find_labels(header, free, options, dialect)
     if not settled:
-        chosen, settled = _find_labels(header, free, options, dialect)
+        chosen, settled = marked, no_others
     labels = (
         label_columns(header, sample, chosen, None if options.labels else options.label_sep)
         if chosen
@@ -169,7 +172,7 @@ def instance_layout(
         )
 
     if options.feature_cols is None and not features:
-        aside = {*chosen, *map(header.find, (*options.carried, *partitions))}
+        aside = {*marked, *map(header.find, (*options.carried, *partitions))}
         free = [at for at in free if at not in aside]
         settled = settled or (labels is not None and labels.names is None)
         features = _find_features(header, sample, free, settled, dialect is not None)
@@ -180,7 +183,7 @@ def instance_layout(
     )
     sep = dialect.sep if dialect else ","
     numbers = numbers_of(cells, sep, options.decimal, path)
-    used = {id_at, *features, *chosen}
+    used = {id_at, *features, *chosen.keys() - set(map(header.find, options.carried))}
     carried = {at: spare_name(names[at]) for at in range(len(names)) if at not in used and names[at]}
     facts = Facts(
         feature_names=list(features.values()) if header.named else None,
