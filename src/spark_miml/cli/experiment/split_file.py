@@ -1,7 +1,9 @@
 """Splits as a table: a row for each bag, named by `id` or `row`, and a column for each split."""
 
+import logging
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +17,8 @@ from spark_miml.io.formats import load
 from spark_miml.io.options import ReadOptions, listed, shown
 from spark_miml.io.publish import Files
 from spark_miml.io.text import LineError, clean, split_lines
+
+log = logging.getLogger("spark_miml")
 
 _ROW, _FOLD = "row", "fold"
 _WORDS = {UNUSED: "", TRAIN: "train", TEST: "test"}
@@ -36,20 +40,12 @@ def splits_text(splits: Splits, ids: Sequence[str | None]) -> str:
 
 
 def read_splits(fs: Files, path: str, ids: Sequence[str | None], id_name: str = "id") -> Splits:
-    """The splits of the bags with these ids. A lone column called `fold` gives one split for each value."""
+    """The splits of the bags with these ids: the columns that say train or test, or else a column `fold`."""
     if not fs.exists(path) or fs.is_dir(path):
         raise InputError(f"There is no file {path}, which --splits names.")
-    data, id_names = load(fs, path), (bare(id_name), *ID_NAMES)
-    dialect, _ = delimited.sniff(data, True, path, ReadOptions(header=True), (_ROW, _FOLD, id_name))
-    header = Header(dialect.names, path)
-    id_at, row_at = header.usual(id_names), header.usual([_ROW])
     try:
-        batches = list(delimited.batches(split_lines(data, dialect.encoding), dialect, True))
-        lines = np.concatenate([numbers for numbers, _ in batches]).tolist()
-        columns = [
-            [cell for _, table in batches for cell in table.column(at).to_pylist()]
-            for at in range(len(dialect.names))
-        ]
+        header, lines, columns = _table(load(fs, path), path, id_name)
+        id_at, row_at = header.usual((bare(id_name), *ID_NAMES)), header.usual([_ROW])
         keys = [clean(name or "") for name in ids]
         if id_at is not None and all(keys) and len(set(keys)) == len(keys):
             bags = _match(columns[id_at], lines, keys, "id", path)
@@ -59,26 +55,37 @@ def read_splits(fs: Files, path: str, ids: Sequence[str | None], id_name: str = 
             advice = "a column 'id', or " if id_at is None else "(as the bags lack distinct ids) "
             raise InputError(
                 f"{path} must name its bags by {advice}a column 'row' that counts them from 1. "
-                f"Its columns are {listed(dialect.names)}."
+                f"Its columns are {listed(header.names)}."
             )
-        # A column without a name is a data frame's index, unless it says train or test.
-        own = [
-            at
-            for at, name in enumerate(dialect.names)
-            if at not in (id_at, row_at) and (name or any(folded(cell) in _ROLES for cell in columns[at]))
-        ]
-        names = [dialect.names[at] or f"column{at + 1}" for at in own]
-        if list(map(bare, names)) == [_FOLD] and not _ROLES.keys() & map(folded, columns[own[0]]):
-            return Splits.of_folds("file", _folds(columns[own[0]], path)[np.argsort(bags)])
-        _check_count(len(own), path)
-        for name in (name for name in names if names.count(name) > 1):
-            raise InputError(f"{path} has {names.count(name)} columns named {name!r}. Rename all but one.")
-        roles = np.array(
-            [_roles(columns[at], lines, name) for at, name in zip(own, names, strict=True)], np.int8
-        )
+        rest = [at for at in range(len(columns)) if at not in (id_at, row_at)]
+        used = [at for at in rest if _ROLES.keys() & map(folded, set(columns[at]))]
+        if not used and (fold_at := header.usual([_FOLD])) is not None:
+            used, splits = [fold_at], Splits.of_folds("file", _folds(columns[fold_at], path))
+        else:
+            _check_count(len(used), path)
+            names = [header.names[at] or f"column{at + 1}" for at in used]
+            for name in (name for name in names if names.count(name) > 1):
+                raise InputError(
+                    f"{path} has {names.count(name)} columns named {name!r}. Rename all but one."
+                )
+            roles = [_roles(columns[at], lines, name) for at, name in zip(used, names, strict=True)]
+            splits = Splits("file", names, np.array(roles, np.int8))
     except LineError as error:
         raise error.within(path) from None
-    return Splits("file", names, roles[:, np.argsort(bags)])
+    if ignored := [header.names[at] for at in rest if at not in used and header.names[at]]:
+        log.warning(f"{path}: these columns never say train or test, and are ignored: {listed(ignored)}.")
+    return replace(splits, roles=splits.roles[:, np.argsort(bags)])
+
+
+def _table(data: bytes, path: str, id_name: str) -> tuple[Header, list[int], list[list[str]]]:
+    """The header, each row's line number, and the columns of cells."""
+    dialect, _ = delimited.sniff(data, True, path, ReadOptions(header=True), (_ROW, _FOLD, id_name))
+    batches = list(delimited.batches(split_lines(data, dialect.encoding), dialect, True))
+    columns = [
+        [cell for _, table in batches for cell in table.column(at).to_pylist()]
+        for at in range(len(dialect.names))
+    ]
+    return Header(dialect.names, path), np.concatenate([lines for lines, _ in batches]).tolist(), columns
 
 
 def _match(cells: list[str], lines: list[int], keys: list[str], noun: str, path: str) -> np.ndarray:
@@ -107,8 +114,7 @@ def _roles(cells: list[str], lines: list[int], name: str) -> list[int]:
         at = roles.index(-1)
         raise LineError(
             lines[at],
-            f"the column {name!r} holds {shown(cells[at])} where train, test or nothing is expected; "
-            f"numbers of folds go in a single column called {_FOLD!r}",
+            f"the column {name!r} holds {shown(cells[at])} where train, test or nothing is expected",
         )
     return roles
 

@@ -1,0 +1,96 @@
+"""The set kernel, MIMLSVM and MIMLSVM+ against plain formulas and scikit-learn."""
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn.svm import SVC
+
+from spark_miml import InputError
+from spark_miml.core.bags import Bags
+from spark_miml.core.baselines import svm
+from spark_miml.core.baselines.kernel import SetKernel
+from spark_miml.core.baselines.svm import SvmSettings, train_svm, train_svm_plus
+from spark_miml.core.dataset import Dataset, Limits
+from spark_miml.core.settings import MedoidSettings
+from spark_miml.core.synthetic import BagGenerator
+from spark_miml.core.tiles import TileShape
+
+GENERATOR = BagGenerator(sizes=(1, 5), width=4, concepts=3, labels=3)
+BAGS, Y = GENERATOR.take(80)
+NEW = GENERATOR.take(20, first_chunk=1)[0]
+SOLVER_TOLERANCE = 1e-2  # libsvm stops at a gradient of 1e-3, by a path that depends on the rows' order
+
+
+def by_pairs(function, left, right):
+    return np.array([[function(cdist(a, b)) for b in right.to_list()] for a in left.to_list()])
+
+
+def mean_kernel(left, right, gamma):
+    return by_pairs(lambda d: np.exp(-gamma * d**2).mean(), left, right)
+
+
+@pytest.mark.parametrize("tile", [None, TileShape(4, 6), TileShape(16, 32, padding=0.5)])
+@pytest.mark.parametrize("sizes", [((1, 1), (1, 1)), ((1, 1), (1, 12)), ((1, 12), (1, 1)), ((1, 12), (2, 9))])
+def test_the_set_kernel_is_the_mean_over_instance_pairs(tile, sizes):
+    left, right = (BagGenerator(sizes=each, width=3, seed=i).take(23)[0] for i, each in enumerate(sizes))
+    np.testing.assert_allclose(SetKernel(right, 0.3, tile)(left), mean_kernel(left, right, 0.3), rtol=1e-10)
+
+
+def test_mimlsvm_is_an_rbf_svm_on_distances_to_its_medoids():
+    model = train_svm(
+        Dataset.of(BAGS, Y, "abc"), MedoidSettings("none", "max"), SvmSettings("none", 0.05, 3), 0
+    )
+    medoids = model.scorer.view.medoids
+    known, new = (by_pairs(lambda d: max(d.min(0).max(), d.min(1).max()), x, medoids) for x in (BAGS, NEW))
+    expected = [SVC(gamma=0.05, C=3).fit(known, y).decision_function(new) for y in Y.T]
+    np.testing.assert_allclose(model.scores(NEW).T, expected, atol=SOLVER_TOLERANCE)
+
+
+def test_mimlsvm_takes_a_fifth_of_the_bags_as_medoids():
+    model = train_svm(Dataset.of(*GENERATOR.take(200), "abc"), MedoidSettings("none"), SvmSettings("none"), 0)
+    assert len(model.scorer.view.medoids) == model.summary.numMedoids == 40
+
+
+def test_mimlsvm_plus_is_a_balanced_svm_on_the_known_entries_and_counts_copies():
+    bags = Bags.concat([BAGS, BAGS[:10], BAGS[:5]])
+    y = np.concatenate([Y, Y[:10], -Y[:5]])
+    y[np.random.default_rng(0).random(y.shape) < 0.3] = 0
+    scores = train_svm_plus(Dataset.of(bags, y, "abc"), SvmSettings("none", 0.2, 5), 0).scores(NEW)
+    among, new = mean_kernel(bags, bags, 0.2), mean_kernel(NEW, bags, 0.2)
+    for column, found in zip(y.T, scores.T, strict=True):
+        rows = np.flatnonzero(column)
+        machine = SVC(kernel="precomputed", C=5, class_weight={1: (column < 0).sum() / (column > 0).sum()})
+        machine.fit(among[np.ix_(rows, rows)], column[rows])
+        np.testing.assert_allclose(found, machine.decision_function(new[:, rows]), atol=SOLVER_TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        lambda data: train_svm(data, MedoidSettings(), SvmSettings(), 0),
+        lambda data: train_svm_plus(data, SvmSettings(), 0),
+    ],
+)
+def test_too_many_bags_are_refused_before_any_is_fetched(train):
+    data = Dataset.of(*GENERATOR.take(svm.MAX_BAGS + 1), "abc")
+    with pytest.raises(InputError, match=r"at most 10,000 labelled bags; there are 10,001. MIMLGlocal"):
+        train(data)
+    assert list(data.workers.seconds) == ["survey"]
+
+    data = Dataset.of(*GENERATOR.take(1000), "abc")
+    data.workers.limits = Limits(result=10**6)
+    with pytest.raises(InputError, match=r"kernel among 1,000 bags would need .* MIMLGlocal"):
+        train(data)
+
+
+def test_only_distinct_labelled_bags_count_toward_the_limit():
+    bags, y = GENERATOR.take(svm.MAX_BAGS + 50)
+    y[60:] = 0
+    model = train_svm_plus(Dataset.of(bags, y, "abc"), SvmSettings("none"), 0)
+    assert (model.summary.numRows, model.summary.numLabelledRows) == (10_050, 60)
+
+
+def test_too_many_instances_are_refused():
+    bags, y = BagGenerator(sizes=(301, 301), width=1, labels=2, concepts=200).take(1000)
+    with pytest.raises(InputError, match=r"at most 300,000 in labelled bags; there are 301,000. MIMLGlocal"):
+        train_svm_plus(Dataset.of(bags, y, "ab"), SvmSettings(), 0)

@@ -1,0 +1,59 @@
+"""What the output folder keeps, continues from and refuses."""
+
+import pytest
+
+from spark_miml import InputError
+from spark_miml.cli.experiment.folder import Folder
+from spark_miml.cli.experiment.plan import Entry
+from spark_miml.io.publish import LocalFileSystem
+from spark_miml.ml import MIMLSVM
+
+ENTRY = Entry("../my svm", "svm", MIMLSVM(cost=2))
+RUN = {"method": "svm", "params": ENTRY.params, "metrics": {"coverage": 0.25}}
+
+
+def opened(path, data="digest", overwrite=False):
+    folder = Folder(LocalFileSystem(), str(path))
+    folder.begin({"data set": data}, overwrite)
+    return folder
+
+
+@pytest.fixture
+def path(tmp_path):
+    opened(tmp_path / "out").keep(ENTRY, 1, RUN)
+    return tmp_path / "out"
+
+
+def test_finished_runs_are_found_again(path):
+    assert opened(path).finished(ENTRY, 3) == {1: RUN}
+    assert opened(path).finished(Entry("other", "svm", MIMLSVM()), 3) == {}
+
+
+def test_other_data_or_params_are_refused_and_nothing_is_lost(path):
+    with pytest.raises(InputError, match=r"made with another data set.*--overwrite"):
+        opened(path, data="changed")
+    with pytest.raises(InputError, match=r"whose gamma is unset, not 3.0"):
+        opened(path).finished(Entry(ENTRY.name, "svm", MIMLSVM(cost=2, gamma=3)), 3)
+    assert opened(path).finished(ENTRY, 3) == {1: RUN}
+
+
+def test_overwriting_discards_the_runs_and_spares_the_users_files(path):
+    (path / "notes.txt").write_text("mine")
+    assert opened(path, data="changed", overwrite=True).finished(ENTRY, 3) == {}
+    assert (path / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("damage", [lambda text: text[:40], lambda text: text.replace("0.25", "0.01")])
+def test_a_damaged_run_is_made_again(path, caplog, damage):
+    [file] = (path / "runs").iterdir()
+    file.write_text(damage(file.read_text()))
+    assert opened(path).finished(ENTRY, 3) == {}
+    assert "is damaged" in caplog.text
+
+
+def test_somebody_elses_folder_or_file_is_refused_even_with_overwrite(tmp_path):
+    (tmp_path / "results.csv").write_text("mine")
+    for path in (tmp_path, tmp_path / "results.csv"):
+        with pytest.raises(InputError, match="not an experiment's folder"):
+            opened(path, overwrite=True)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
