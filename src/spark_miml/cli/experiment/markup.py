@@ -22,14 +22,14 @@ p { max-width: 52rem; margin: .4rem 0 .8rem } small, figcaption { color: #57606a
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: 14px }
 th, td { padding: .25rem .7rem; text-align: right; white-space: nowrap; border-bottom: 1px solid #e6e9ec }
 th { font-weight: 600 } tbody th { font-weight: 400 } tr > :first-child { text-align: left }
-thead { position: sticky; top: 0; background: #f3f5f7 }
+th[colspan] { text-align: center } thead { position: sticky; top: 0; background: #f3f5f7 }
 bdi { display: inline-block; max-width: 15rem; overflow: hidden; text-overflow: ellipsis;
   vertical-align: bottom }
 .figures { display: flex; flex-wrap: wrap; gap: 1rem 2.5rem }
 figure { margin: 0; max-width: 100%; overflow-x: auto }
 .heat th, .heat td { padding: 0; border: 1px solid #fff; text-align: center; font-size: 12px;
   font-weight: 400 }
-.heat thead { position: static; background: none } .heat tbody th { padding-right: .4rem }
+.heat thead { position: static; background: none } .heat tbody th { padding-right: .4rem; text-align: left }
 .heat bdi { max-width: 7.5rem } .heat td { min-width: 40px; height: 28px }
 .heat.dense td { min-width: 12px; height: 12px } .heat.dense th { font-size: 10px; line-height: 12px }
 .heat.dense thead th { font-size: 8px }

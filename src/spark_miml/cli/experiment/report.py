@@ -31,6 +31,7 @@ _TITLES = {
     "microF1Measure": "Micro F1",
     "macroF1Measure": "Macro F1",
 }
+_ROWS_IN_VIEW = 17
 _DENOMINATORS = {"precision": "predicted", "recall": "support"}
 
 
@@ -154,6 +155,8 @@ def _by_label(results: Results) -> list[Html]:
         "Over the test bags of all splits together, commonest label first. Support counts the test bags "
         "that have the label. A dash stands where the label was never predicted, or never applied."
     )
+    if len(labels) > _ROWS_IN_VIEW:
+        text += f" The table scrolls through all {len(labels):,} labels."
     return [tag("p", text), table(["Label", "Support", *["Precision", "Recall"] * len(rates)], rows, [names])]
 
 
@@ -192,7 +195,9 @@ def _correlation(results: Results) -> list[Html]:
         groups = learned["groups"]
         text = (
             "GLOCAL's penalty on scores, -ZZᵀ: blue draws two labels' scores together, and red pushes "
-            "them apart. It is fitted to the scores as a whole, so it need not follow r pair by pair."
+            "them apart. It is fitted to the scores as a whole, so it need not follow r pair by pair. Where "
+            "every bag has about as many labels, the scores have a nearly fixed sum, and all entries "
+            "tend to -1."
         )
         if len(groups) < learned["numGroups"]:
             text += f" These are the {len(groups)} largest of {learned['numGroups']:,} groups."
