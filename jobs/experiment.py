@@ -1,4 +1,4 @@
-"""spark-submit --py-files spark_miml.zip jobs/experiment.py FLAGS, with the flags of `spark-miml experiment`."""
+"""spark-submit --py-files spark_miml.zip jobs/experiment.py FLAGS, as for `spark-miml experiment`."""
 
 import sys
 
