@@ -43,7 +43,7 @@ def splits(name: str, known: float = 1.0) -> Iterator[tuple[list, np.ndarray, li
     bags, y = load(name)
     for seed in range(10):
         train, test = np.split(np.random.default_rng(seed).permutation(len(bags)), [int(0.75 * len(bags))])
-        yield [bags[i] for i in train], hide(y[train], known, seed), [bags[i] for i in test], y[test]
+        yield [bags[i] for i in train], hide(y, known, seed)[train], [bags[i] for i in test], y[test]
 
 
 def frame(spark: SparkSession, x: list | np.ndarray, y: np.ndarray) -> DataFrame:

@@ -50,15 +50,15 @@ def scoring() -> None:
         medoids, scaler, bags = embedding.medoids.to_list(), embedding.scaler, BagGenerator().take(4000)[0]
 
         @F.udf("array<double>")
-        def row_by_row(bag: list) -> list:
+        def row_by_row(bag):
             x = (np.array(bag) - scaler.shift) * scaler.factor
             tables = (cdist(x, medoid) for medoid in medoids)
             features = [(t.min(axis=0).sum() + t.min(axis=1).sum()) / sum(t.shape) for t in tables]
             return head.scores(np.array(features)).tolist()
 
         ours = 200_000 / best_time(compute_all, model.transform(df), repeats=2)
-        few = generate_bags(spark, 4000, BagGenerator(), 2).localCheckpoint()
-        udf = 4000 / timed(compute_all, few.select(row_by_row("bag")))[1]
+        few = generate_bags(spark, 2000, BagGenerator(), 2).localCheckpoint()
+        udf = 2000 / best_time(compute_all, few.select(row_by_row("bag")), repeats=2)
         with threadpool_limits(1):
             bare = 4000 / best_time(embedding.kernel, bags, repeats=5)
     print(f"{ours:,.0f} bags a second: {ours / bare / 2:.0%} of twice the bare kernel")

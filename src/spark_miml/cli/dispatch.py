@@ -5,6 +5,7 @@ import io
 import logging
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
@@ -32,9 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(
-                errors="backslashreplace"
-            )  # a label that the terminal cannot show is no failure
+            # A label that the terminal cannot show is no failure.
+            stream.reconfigure(errors="backslashreplace")
     try:
         args = _parse(arguments)
         with _logging_to_stderr():
@@ -90,7 +90,9 @@ def _logging_to_stderr() -> Iterator[None]:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: log.warning(message)
+            yield
     finally:
         log.removeHandler(handler)
         log.setLevel(level)

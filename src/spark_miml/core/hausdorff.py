@@ -18,7 +18,7 @@ DISTANCES = ("average", "max", "min")
 
 def root(squared: np.ndarray) -> np.ndarray:
     """Distances from a product's squared distances, in place."""
-    return np.sqrt(np.maximum(squared, 0.0, out=squared), out=squared)
+    return np.sqrt(squared.clip(0, np.inf, out=squared), out=squared)  # clip is faster than maximum
 
 
 def pool(distance: str, values: np.ndarray, axis: int) -> np.ndarray:

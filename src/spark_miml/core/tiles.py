@@ -14,6 +14,8 @@ import numpy as np
 
 from spark_miml.core.bags import Bags
 
+_NARROW = 96
+
 
 @dataclass(frozen=True)
 class TileShape:
@@ -29,9 +31,9 @@ class TileShape:
         # Wide ones are bound by BLAS, which wants both sides long.
         if width <= 24:
             return TileShape(128, 4608)
-        if width <= 96:
+        if width <= _NARROW:
             return TileShape(256, 4096)
-        return TileShape(1024, 2048)
+        return TileShape(768, 1024)
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,9 @@ class Reference:
             np.multiply(x, -2 if columns else 1, out=points[:, :width])
             points[:, width], points[:, width + 1] = (1, norms) if columns else (norms, 1)
             real = None if sizes[0] == slots else (slot < sizes).astype(float)
-            yield Panel(span, sizes, slots, points, bag_major, real)
+            # BLAS packs a narrow right-hand side faster when it is stored column by column.
+            stored = np.asfortranarray(points) if columns and width <= _NARROW else points
+            yield Panel(span, sizes, slots, stored, bag_major, real)
 
 
 def _spans(sizes: np.ndarray, limit: int, padding: float) -> Iterator[slice]:

@@ -1,6 +1,6 @@
 """Bags in memory as an Arrow table with one row a bag: what every Spark-free parser returns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_miml.core.bags import EMPTY, NULL, RAGGED, offsets_of, unusable, wrong_value, wrong_width
+from spark_miml.core.bags import offsets_of
+from spark_miml.io.arrow import BagColumn, faults_at_width
 
 ID, BAG, LABELS_COL, UNKNOWN_COL = "id", "bag", "labels", "unknownLabels"
 ORDER = "_instanceOrder"  # each instance's order_col value
@@ -34,11 +35,6 @@ class Facts:
 class BagTable:
     table: pa.Table
     facts: Facts
-
-
-def instance_lists(instances: np.ndarray) -> pa.Array:
-    count, width = instances.shape
-    return pa.ListArray.from_arrays(np.arange(count + 1, dtype=np.int32) * width, instances.ravel())
 
 
 def bag_array(bags: Sequence[Any]) -> pa.Array:
@@ -67,25 +63,9 @@ def usual_width(bags: pa.Array) -> int:
     return int(np.bincount(widths[widths > 0], minlength=1).argmax())
 
 
-def faults(bags: pa.Array, width: int) -> Iterator[tuple[int, str]]:
+def faults(bags: pa.Array, width: int) -> list[tuple[int, str]]:
     """The position and the cause of each bag that is not a matrix of usable numbers, `width` wide."""
-    sizes, widths, values = flat(bags)
-    bag_ends, instance_ends = offsets_of(sizes), offsets_of(widths)
-    spoiled = (widths != width) | (widths == 0)
-    spoiled[np.searchsorted(instance_ends, np.flatnonzero(unusable(values)), side="right") - 1] = True
-    bad = sizes == 0
-    bad[np.searchsorted(bag_ends, np.flatnonzero(spoiled), side="right") - 1] = True
-    for at in np.flatnonzero(bad).tolist():
-        own_widths = set(widths[bag_ends[at] : bag_ends[at + 1]].tolist())
-        own_values = values[instance_ends[bag_ends[at]] : instance_ends[bag_ends[at + 1]]]
-        if not len(own_values):
-            yield at, EMPTY if bags[at].is_valid else NULL
-        elif len(own_widths) > 1:
-            yield at, RAGGED
-        elif own_widths != {width}:
-            yield at, wrong_width(own_widths.pop(), width)
-        else:
-            yield at, wrong_value(own_values[unusable(own_values)][0])
+    return sorted(faults_at_width(BagColumn(bags), width).items())
 
 
 def with_labels(table: pa.Table, labels: pa.Array, unknown: pa.Array) -> pa.Table:

@@ -22,6 +22,10 @@ CHUNK_BYTES = 2 << 20
 _PARTITION_BYTES = 16 << 20
 
 
+def is_connect(spark: SparkSession) -> bool:
+    return ".connect." in type(spark).__module__
+
+
 def column(name: str) -> Column:
     """A column whose name may hold dots and backticks."""
     return F.col("`" + name.replace("`", "``") + "`")

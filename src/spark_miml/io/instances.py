@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 from spark_miml.core.bags import offsets_of, unusable
 from spark_miml.errors import InputError
-from spark_miml.io.bag_table import BAG, ID, LABELS_COL, ORDER, UNKNOWN_COL, instance_lists, with_labels
+from spark_miml.io.arrow import matrix_rows
+from spark_miml.io.bag_table import BAG, ID, LABELS_COL, ORDER, UNKNOWN_COL, with_labels
 from spark_miml.io.cells import is_text, read_text
 from spark_miml.io.labels import LABELS
 from spark_miml.io.layout import InstanceLayout
@@ -51,7 +52,7 @@ def parse(table: pa.Table, lines: np.ndarray, layout: InstanceLayout) -> pa.Tabl
             )
     nothing = pa.nulls(len(table), LABELS)
     labels, unknown = layout.labels.parse(table, lines) if layout.labels else (nothing, nothing)
-    result = {ID: ids, BAG: instance_lists(values), LABELS_COL: labels, UNKNOWN_COL: unknown}
+    result = {ID: ids, BAG: matrix_rows(values), LABELS_COL: labels, UNKNOWN_COL: unknown}
     if layout.order is not None:
         order = text(layout.order)
         rank = layout.numbers.parse_column(order) if is_text(order.type) else np.zeros(len(order))

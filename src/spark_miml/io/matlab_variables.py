@@ -99,9 +99,7 @@ def _load_hdf5(data: bytes, path: str) -> dict[str, Any]:
     try:
         import h5py
     except ImportError:
-        raise InputError(
-            f"{path} is a MATLAB v7.3 file, which needs h5py: pip install 'spark-miml[mat]'."
-        ) from None
+        raise InputError(f"{path} is a MATLAB v7.3 file, which needs h5py: pip install h5py.") from None
     count = 0
 
     def array(node: Any) -> np.ndarray:

@@ -22,7 +22,7 @@ from spark_miml.io.bag_table import (
     Facts,
 )
 from spark_miml.io.formats import find
-from spark_miml.io.frames import column, literal_path, to_spark, with_names
+from spark_miml.io.frames import column, is_connect, literal_path, to_spark, with_names
 from spark_miml.io.hadoop import FileSystem
 from spark_miml.io.label_file import EXAMPLES, needs_ids, read_label_file, report_mismatch
 from spark_miml.io.options import ReadOptions, listed, spelled
@@ -75,7 +75,7 @@ def open_path(
     in_order: bool = True,
 ) -> Source:
     """Without `in_order`, a folder of Parquet files is read in whatever order Spark likes."""
-    if type(spark).__module__.startswith("pyspark.sql.connect"):
+    if is_connect(spark):
         return _open_over_connect(spark, path, format, options, where)
     found = find(FileSystem(spark, path), path, format)
     options.check_apply_to(found.format, path)

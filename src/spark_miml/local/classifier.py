@@ -85,10 +85,7 @@ class MIMLGlocalClassifier(BaseEstimator):
             raise InputError(f"There are {len(packed)} bags, but Y has {len(y)} rows.")
         names = _checked_names(label_names, y.shape[1])
         order = sorted(range(len(names)), key=names.__getitem__)  # a model's labels are sorted
-        medoids, glocal = (
-            kind(**{each.name: params[each.name] for each in fields(kind) if each.name in params})
-            for kind in (MedoidSettings, GlocalSettings)
-        )
+        medoids, glocal = _gather(MedoidSettings, params), _gather(GlocalSettings, params)
         data = Dataset.of(packed, y[:, order], [names[j] for j in order])
         (trained,) = train_on_bags(data, medoids, [glocal], params.get("random_state", SEED))
         label_type = {str: "string", int: "bigint", float: "double"}[type(names[0])]
@@ -177,6 +174,10 @@ def load_model(path: str | os.PathLike[str]) -> MIMLGlocalClassifier:
         **{name: values[spark_name(name)] for name in RULES if spark_name(name) in values}
     )
     return model._adopt(Trained.from_state(saved.state), saved)
+
+
+def _gather(settings: Any, params: dict[str, Any]) -> Any:
+    return settings(**{each.name: params[each.name] for each in fields(settings) if each.name in params})
 
 
 def _checked_names(label_names: Sequence[Any] | None, count: int) -> list[Any]:

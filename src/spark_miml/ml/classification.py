@@ -19,12 +19,12 @@ from spark_miml.core.head import label_position
 from spark_miml.core.settings import GlocalSettings, MedoidSettings, spark_name
 from spark_miml.core.summary import GlocalSummary
 from spark_miml.core.training import Trained, train_on_bags, train_on_vectors
+from spark_miml.io.arrow import lists, matrix_rows
 from spark_miml.ml.classifier import DOUBLES, Classifier, ClassifierModel, ClassifierStage
 from spark_miml.ml.columns import Input, as_text, vector_input
 from spark_miml.ml.params import COLUMN, OPTIONAL_COLUMN, GlocalParams, MedoidParams, ScalingParams, Setting
 from spark_miml.ml.shared_fits import SharedFits
 from spark_miml.ml.stage import Output
-from spark_miml.rdd.arrow import lists, matrix_rows
 
 
 class _GlocalStage(GlocalParams, ClassifierStage):

@@ -13,10 +13,11 @@ from pyspark.sql.types import ArrayType, DoubleType, StructType
 
 from spark_miml.core.dataset import Dataset
 from spark_miml.core.decisions import best_first, decide
-from spark_miml.ml.columns import LABEL_NAMES, LabelType, find, label_field, label_sets
+from spark_miml.io.arrow import lists, matrix_rows
+from spark_miml.io.bag_table import LABEL_NAMES_KEY
+from spark_miml.ml.columns import LabelType, find, label_field, label_sets
 from spark_miml.ml.params import ClassifierParams, LabelParams
 from spark_miml.ml.stage import BaseEstimator, BaseModel, Output, RowStage, vector_output
-from spark_miml.rdd.arrow import lists, matrix_rows
 
 DOUBLES = ArrayType(DoubleType())
 
@@ -71,7 +72,7 @@ class ClassifierModel(ClassifierStage, BaseModel):
         return result["predicted"].cast(f"array<{self._label_type.name}>")
 
     def _label_vector(self, name: str, source: str) -> Output:
-        return vector_output(name, source, len(self.labels), {LABEL_NAMES: self.labels})
+        return vector_output(name, source, len(self.labels), {LABEL_NAMES_KEY: self.labels})
 
     def _decision_outputs(self) -> list[Output]:
         return [
@@ -90,7 +91,7 @@ class Classifier(ClassifierStage, BaseEstimator[M]):
         # Labels that a file declares count even if no row has them, unless the column was since recoded.
         declared = [
             each
-            for each in found.metadata.get(LABEL_NAMES, ())
+            for each in found.metadata.get(LABEL_NAMES_KEY, ())
             if isinstance(each, str) == (kind.name == "string")
         ]
         if isinstance(kind.carrier, DoubleType):

@@ -14,9 +14,9 @@ from spark_miml.core.bags import Bags
 from spark_miml.core.clustering import Clustering, ClusteringSummary, cluster_bags
 from spark_miml.core.settings import MedoidSettings
 from spark_miml.core.swaps import nearest
+from spark_miml.io.arrow import matrix_rows
 from spark_miml.ml.params import OPTIONAL_COLUMN, MedoidParams, Setting
 from spark_miml.ml.stage import BaseEstimator, BaseModel, Output, RowStage, vector_output
-from spark_miml.rdd.arrow import matrix_rows
 
 
 class _KMedoidsStage(MedoidParams, RowStage):

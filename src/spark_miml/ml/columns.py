@@ -11,14 +11,8 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_miml.errors import InputError, suggestion
-
-FEATURE_NAMES = "featureNames"  # keys in a column's metadata
-LABEL_NAMES = "labelNames"
-
-
-def column(name: str) -> Column:
-    """The column with exactly this name, dots and all."""
-    return F.col("`" + name.replace("`", "``") + "`")
+from spark_miml.io.bag_table import FEATURE_NAMES
+from spark_miml.io.frames import column
 
 
 def find(df: DataFrame, name: str) -> T.StructField | None:

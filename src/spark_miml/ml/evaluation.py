@@ -13,9 +13,9 @@ from pyspark.sql import types as T
 from spark_miml.core.metrics import LOSSES, METRICS, MetricSums
 from spark_miml.core.settings import Rule, one_of
 from spark_miml.errors import InputError
+from spark_miml.io.bag_table import LABEL_NAMES_KEY
 from spark_miml.ml.classifier import label_columns
 from spark_miml.ml.columns import (
-    LABEL_NAMES,
     LabelType,
     as_text,
     field,
@@ -76,7 +76,9 @@ class MIMLEvaluator(IdParams, LabelParams, Persistent, Evaluator):
 
     def _sums(self, df: DataFrame) -> tuple[MetricSums, list[Any], LabelType]:
         scores = vector_input(df, self.getRawPredictionCol())
-        labels = self.getLabels() or field(df, self.getRawPredictionCol(), "vector").metadata.get(LABEL_NAMES)
+        labels = self.getLabels() or field(df, self.getRawPredictionCol(), "vector").metadata.get(
+            LABEL_NAMES_KEY
+        )
         if not labels:
             raise InputError(
                 f"Column {self.getRawPredictionCol()!r} has lost the names of its labels. "

@@ -16,6 +16,7 @@ from spark_miml.core.scaling import SCALINGS, Scaler
 from spark_miml.core.settings import Rule, one_of
 from spark_miml.core.survey import take_survey
 from spark_miml.errors import InputError
+from spark_miml.io.arrow import lists, matrix_rows
 from spark_miml.ml.columns import (
     FEATURE_NAMES,
     Input,
@@ -29,7 +30,6 @@ from spark_miml.ml.columns import (
 from spark_miml.ml.params import COLUMN, OPTIONAL_COLUMN, BagParams, Setting
 from spark_miml.ml.persistence import Persistent
 from spark_miml.ml.stage import BaseEstimator, BaseModel, Output, RowStage
-from spark_miml.rdd.arrow import lists, matrix_rows
 
 
 class _ScalerStage(RowStage):

@@ -12,6 +12,7 @@ from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import SparkSession
 
 from spark_miml.errors import InputError
+from spark_miml.io.frames import is_connect
 from spark_miml.io.hadoop import FileSystem
 from spark_miml.io.model_format import (
     METADATA,
@@ -23,7 +24,6 @@ from spark_miml.io.model_format import (
 )
 from spark_miml.io.publish import locate, publishing
 from spark_miml.ml.params import StageParams
-from spark_miml.rdd.progress import is_connect
 
 
 class Persistent(StageParams, MLWritable, MLReadable[Any]):

@@ -16,11 +16,11 @@ from pyspark.sql.types import StructType
 
 from spark_miml.core.dataset import Dataset
 from spark_miml.errors import InputError
+from spark_miml.io.frames import is_connect
 from spark_miml.ml.columns import Input, as_text, bag_input, require_free
 from spark_miml.ml.params import RowParams
 from spark_miml.ml.persistence import Persistent
 from spark_miml.rdd.ingest import training_data
-from spark_miml.rdd.progress import is_connect
 from spark_miml.rdd.scoring import RowFunction, apply_to_rows
 
 

@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame
 from spark_miml.core.blocks import dense, row_slices
 from spark_miml.core.metrics import MetricSums
 from spark_miml.errors import InputError
-from spark_miml.rdd.arrow import VectorColumn, label_entries, positions_in, row_name
+from spark_miml.io.arrow import VectorColumn, label_entries, positions_in, row_name
 from spark_miml.rdd.workers import collect
 
 

@@ -15,7 +15,7 @@ from scipy import sparse
 from spark_miml.core.bags import slices_within
 from spark_miml.core.blocks import BLOCK_BYTES, Block, row_slices
 from spark_miml.core.hashing import content_keys, mix, run_sums
-from spark_miml.rdd.arrow import (
+from spark_miml.io.arrow import (
     BagColumn,
     VectorColumn,
     label_entries,

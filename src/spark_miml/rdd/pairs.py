@@ -16,7 +16,7 @@ from spark_miml.core.blocks import BLOCK_BYTES, row_slices
 from spark_miml.core.hashing import content_keys
 from spark_miml.core.hausdorff import Hausdorff
 from spark_miml.errors import InputError
-from spark_miml.rdd.arrow import BagColumn
+from spark_miml.io.arrow import BagColumn
 from spark_miml.rdd.ingest import training_data
 
 _BAGS_PER_TILE = 1000

@@ -6,10 +6,7 @@ from contextlib import contextmanager
 from pyspark.sql import SparkSession
 
 from spark_miml.core.dataset import log
-
-
-def is_connect(spark: SparkSession) -> bool:
-    return ".connect." in type(spark).__module__
+from spark_miml.io.frames import is_connect
 
 
 def describe_jobs(spark: SparkSession, text: str) -> None:

@@ -12,10 +12,10 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_type
 from pyspark.sql.types import DataType, StructType
 
-from spark_miml.core.bags import Bags, slices_within, wrong_width
+from spark_miml.core.bags import Bags, slices_within
 from spark_miml.core.blocks import WORK_BYTES
 from spark_miml.errors import InputError
-from spark_miml.rdd.arrow import BagColumn, VectorColumn, row_name, usable_rows
+from spark_miml.io.arrow import BagColumn, VectorColumn, faults_at_width, row_name, usable_rows
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,7 @@ class RowFunction:
     def __call__(self, ids: Any, values: Any) -> Iterator[Any]:
         """Struct arrays that together have a row for each input row."""
         column = BagColumn(values) if self.bags else VectorColumn(values)
-        wrong = np.flatnonzero(column.widths != self.width).tolist()
-        faults = {row: wrong_width(column.widths[row], self.width) for row in wrong} | column.faults
+        faults = faults_at_width(column, self.width)
         if faults and self.strict:
             raise InputError(
                 f"{row_name(ids, min(faults), 'bag' if self.bags else 'row')} {faults[min(faults)]}."

@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from spark_miml.core.bags import offsets_of
 from spark_miml.core.synthetic import CHUNK, BagGenerator
-from spark_miml.rdd.arrow import lists, matrix_rows
+from spark_miml.io.arrow import lists, matrix_rows
 
 _SCHEMA = "id long, bag array<array<double>>, labels array<string>, unknownLabels array<string>"
 

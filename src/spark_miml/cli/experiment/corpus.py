@@ -19,6 +19,7 @@ from spark_miml.cli.experiment.splits import TEST, TRAIN
 from spark_miml.cli.inputs import naming
 from spark_miml.core.bags import offsets_of
 from spark_miml.errors import InputError
+from spark_miml.io.arrow import label_entries, lists, positions_in, row_name
 from spark_miml.io.bag_table import BAG, ID, LABEL_NAMES_KEY, LABELS_COL, UNKNOWN_COL
 from spark_miml.io.frames import Batches, per_partition, to_spark, with_names
 from spark_miml.io.outputs import POSITION, with_position
@@ -26,7 +27,6 @@ from spark_miml.io.reader import Source
 from spark_miml.ml.classifier import label_columns
 from spark_miml.ml.columns import LabelType, as_text, column, field, label_field
 from spark_miml.ml.params import LabelParams
-from spark_miml.rdd.arrow import label_entries, lists, positions_in, row_name
 
 MAX_BAGS = 2_000_000
 MAX_ENTRIES = 200_000_000  # bags × labels
