@@ -56,7 +56,7 @@ def scoring() -> None:
             features = [(t.min(axis=0).sum() + t.min(axis=1).sum()) / sum(t.shape) for t in tables]
             return head.scores(np.array(features)).tolist()
 
-        ours = 200_000 / best_time(compute_all, model.transform(df), repeats=2)
+        ours = 200_000 / best_time(compute_all, model.transform(df), repeats=4)
         few = generate_bags(spark, 2000, BagGenerator(), 2).localCheckpoint()
         udf = 2000 / best_time(compute_all, few.select(row_by_row("bag")), repeats=2)
         with threadpool_limits(1):

@@ -25,6 +25,7 @@ from spark_miml.core.sums import SKETCH_BYTES, LabelScale, Sums, gram_bytes, lab
 from spark_miml.core.survey import Survey
 
 MAX_RANK = 320
+_CAPPED_TOL_FACTOR = 20
 _AUTO_GRAM_WIDTH = 8000  # beyond it one eigen-decomposition costs more than the passes that it saves
 
 # For a number of groups, the function that gives each row of a feature matrix its group.
@@ -132,7 +133,8 @@ class _Trainer:
         history, reason = [], "constantLabels"
         if plan.rank:
             problem = Problem(sums.covariances, penalties)
-            descent = self._descend(problem, sums, plan)
+            # With a capped rank, later rounds only trade directions between U and the ridge fit below.
+            descent = self._descend(problem, sums, plan, s.tol * (_CAPPED_TOL_FACTOR if capped else 1))
             history, reason = descent.history, "converged" if descent.converged else "maxIter"
             f = descent.end.factors
             standard = f.w @ f.u.T
@@ -172,14 +174,14 @@ class _Trainer:
             seconds=dict(self.workers.seconds),
         )
 
-    def _descend(self, problem: Problem, sums: Sums, plan: Plan) -> Descent:
+    def _descend(self, problem: Problem, sums: Sums, plan: Plan, tol: float) -> Descent:
         s = plan.settings
         label_sums = (
             (lambda _: sums.known) if self.survey.complete else partial(sums.filled, penalties=problem.p)
         )
         with self.workers.phase("glocal", f"Optimising GLOCAL with the {plan.solver} solver"):
             start = problem.start(sums.known, plan.rank, self.seed)
-            descent = descend(problem, start, label_sums, s.max_iter, s.tol, self.workers.progress)
+            descent = descend(problem, start, label_sums, s.max_iter, tol, self.workers.progress)
         if not descent.converged:
             warnings.warn(
                 f"GLOCAL stopped at maxIter={s.max_iter} while its objective was still improving. "
