@@ -137,3 +137,11 @@ def test_bad_bags_can_be_passed_on(spark, tmp_path, case):
     good, bad, _ = (row.bag for row in read_bags(spark, path, bad_bags="keep", **options).collect())
     assert good == BAGS[0][1]
     assert np.isnan(np.array(bad, dtype=float)).any()
+
+
+def test_labels_from_a_second_file_keep_the_bags_in_file_order(spark, tmp_path):
+    ids = [f"r{i * 7 % 20}" for i in range(20)]
+    (tmp_path / "bags.csv").write_text("id,pitch\n" + "".join(f"{name},2.5\n" for name in ids))
+    (tmp_path / "tags.csv").write_text("id,label\n" + "".join(f"{name},owl\n" for name in sorted(ids)))
+    bags = read_bags(spark, tmp_path / "bags.csv", labels=str(tmp_path / "tags.csv"))
+    assert [row.id for row in bags.collect()] == ids

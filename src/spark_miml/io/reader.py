@@ -173,8 +173,10 @@ def _with_label_file(df: DataFrame, facts: Facts, path: str, options: ReadOption
         return count, [row[0] for row in alone.take(EXAMPLES)] if count else []
 
     report_mismatch(path, file, options, side(counts[0], "bag", _KEY), side(counts[1], _KEY, "bag"))
-    # A broadcast join keeps the bags' order.
-    joined = df.drop(LABELS_COL, UNKNOWN_COL).join(F.broadcast(labels), key == F.col(_KEY), "left")
+    # A broadcast join keeps the bags' order, but Spark drops a sort that lies below a join unless something
+    # nondeterministic stands between them.
+    ordered = df.drop(LABELS_COL, UNKNOWN_COL).where(F.monotonically_increasing_id() >= 0)
+    joined = ordered.join(F.broadcast(labels), key == F.col(_KEY), "left")
     empty = F.array().cast("array<string>")
     if options.unlisted == "none":
         joined = joined.withColumn(
