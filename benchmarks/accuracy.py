@@ -152,14 +152,15 @@ def many_labels() -> None:
             seen = np.isin(generator.label_names, model.labels)
             embedding, head = model._learned.embedding, model._learned.head
             x, test_x = embedding(bags), embedding(test_bags)
-            ridge = RidgeCV(np.logspace(-4, 3, 15) * x.var(axis=0).sum()).fit(x, y[:, seen]).predict(test_x)
-            ours, theirs = (five(test_y[:, seen], each, each > 0)[4] for each in (head.scores(test_x), ridge))
+            spread = x.var(axis=0).sum()
+            ridges = Ridge(3000 * model.summary.regParam * spread), RidgeCV(np.logspace(-4, 3, 15) * spread)
+            scores = [head.scores(test_x), *(each.fit(x, y[:, seen]).predict(test_x) for each in ridges)]
+            ours, same, own = (five(test_y[:, seen], each, each > 0)[4] for each in scores)
             print(
                 f"{text}: {times[1500]:.1f} s against {times[15]:.1f} s, {times[1500] / times[15]:.1f} times"
             )
-            print(
-                f"  average precision {ours:.4f}; ridge {theirs:.4f}; rank capped: {model.summary.rankCapped}"
-            )
+            print(f"  average precision {ours:.4f}; ridge at the same weight {same:.4f}; RidgeCV {own:.4f}")
+            print(f"  rank capped: {model.summary.rankCapped}")
 
         bags, y, test_bags, test_y = next(data.splits("Geobacter", 0.3))
         model, seconds = timed(MIMLGlocal().fit, data.frame(spark, bags, y))
