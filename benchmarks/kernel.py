@@ -50,12 +50,13 @@ def speed() -> None:
             / best_time(lambda d=each, a=bags, b=others: Hausdorff(b, d)(a), repeats=5)
             for each in ("max", "average")
         ]
-        few = bags[:4]
+        few, some = bags[:30], others[:30]
+        work = 2 * width * len(few.instances) * len(some.instances) / peak
         theirs = [
-            work * len(few.instances) / best_time(each_pair, each, few.to_list(), others.to_list(), repeats=2)
+            work / best_time(each_pair, each, few.to_list(), some.to_list())
             for each in (by_cdist, by_scipy, hausdorff_distance)
         ]
-        shares = [f"{share:.1%}" for share in ours + theirs]
+        shares = [f"{share:.1%}" for share in ours] + [f"{share:.2%}" for share in theirs]
         rows.append(
             [f"{sizes[0]}-{sizes[1]} × {width}", *shares, f"{ours[0] / theirs[0]:.0f}", f"{peak / 1e9:.0f}"]
         )
