@@ -18,7 +18,7 @@ import pyspark
 from pyspark.sql import SparkSession
 
 from benchmarks.harness import run_sections, spark_session, timed
-from benchmarks.scale import parquet
+from benchmarks.scale import parquet, phases
 from spark_miml.core.synthetic import BagGenerator
 from spark_miml.ml import MIMLGlocal
 from spark_miml.rdd.synthetic import generate_bags
@@ -82,8 +82,9 @@ def speed_up() -> None:
     with standalone() as (url, _):
         for executors in (1, 2):
             with application(url, executors) as spark:
-                seconds[executors] = timed(MIMLGlocal(numMedoids=1000).fit, spark.read.parquet(path))[1]
-    print(f"{seconds[1]:.0f} s and {seconds[2]:.0f} s: {seconds[1] / seconds[2]:.2f} times as fast")
+                model, seconds[executors] = timed(MIMLGlocal(numMedoids=1000).fit, spark.read.parquet(path))
+            print(f"{executors}: {seconds[executors]:.0f} s ({phases(model)})", flush=True)
+    print(f"two executors are {seconds[1] / seconds[2]:.2f} times as fast")
 
 
 @contextmanager

@@ -65,14 +65,17 @@ def scoring() -> None:
     print(f"{ours / udf:.0f} times a cdist UDF")
 
 
+def phases(model: Any) -> str:
+    return ", ".join(f"{name} {each:.0f}" for name, each in model.summary.seconds.items())
+
+
 def _train(path: str, score: bool) -> dict[str, Any]:
     with session() as spark:
         MIMLGlocal().fit(generate_bags(spark, 100, BagGenerator()))  # warm-up
         df = spark.read.parquet(path)
         model, seconds = timed(MIMLGlocal(numMedoids=1000).fit, df)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        phases = ", ".join(f"{name} {each:.0f}" for name, each in model.summary.seconds.items())
-        print(f"{model.summary.numRows:,} bags: {seconds:.0f} s ({phases})")
+        print(f"{model.summary.numRows:,} bags: {seconds:.0f} s ({phases(model)})")
         print(f"  {model.summary.totalIterations} rounds; the driver's peak is {peak:.0f} MB", flush=True)
         return {"train": seconds, "peak": peak, "score": score and timed(compute_all, model.transform(df))[1]}
 

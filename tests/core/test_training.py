@@ -3,15 +3,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.linear_model import Ridge
-from sklearn.metrics import roc_auc_score
+from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.metrics import label_ranking_average_precision_score, roc_auc_score
 
 from spark_miml import InputError
 from spark_miml.core.dataset import Dataset, Limits, Workers
+from spark_miml.core.hausdorff import Hausdorff
 from spark_miml.core.leave_out import LeaveOut
 from spark_miml.core.sampling import draw_labelled
 from spark_miml.core.settings import GlocalSettings
 from spark_miml.core.survey import take_survey
+from spark_miml.core.synthetic import BagGenerator
 from spark_miml.core.training import train_on_vectors
 from tests.samples import regression_rows
 
@@ -38,6 +40,20 @@ def test_leave_out_equals_refitting_without_a_row_and_its_copies(width, known):
         rest = (y[:, j] != 0) & (x != x[i]).any(axis=1)
         squares.append((Ridge(ridge * spread).fit(x[rest], y[rest, j]).predict(x[[i]])[0] - y[i, j]) ** 2)
     assert errors[ridge] == pytest.approx(np.mean(squares))
+
+
+def test_many_rare_labels_get_a_ridge_that_ranks_them_well():
+    bags, y = BagGenerator(concepts=300, labels=300).take(2000)
+    x, test = Hausdorff(bags[:600], "average")(bags), np.arange(2000) >= 1000
+
+    def precision(scores):
+        return label_ranking_average_precision_score(y[test] > 0, scores)
+
+    weights = np.logspace(-3, 1, 9) * x.var(axis=0).sum()
+    best = max(precision(Ridge(each).fit(x[~test], y[~test]).predict(x[test])) for each in weights)
+    by_squared_error = precision(RidgeCV(weights).fit(x[~test], y[~test]).predict(x[test]))
+    ours = precision(train(x[~test], y[~test], tol=1e-2).head.scores(x[test]))
+    assert ours > best - 0.01 > by_squared_error
 
 
 def test_the_shared_fit_for_many_patterns_chooses_nearly_the_same_ridge(monkeypatch):

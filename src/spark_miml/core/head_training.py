@@ -16,7 +16,7 @@ from spark_miml.core.dataset import Dataset
 from spark_miml.core.descent import Descent, descend
 from spark_miml.core.glocal import Penalties, Problem
 from spark_miml.core.head import Head
-from spark_miml.core.leave_out import LeaveOut, best_ridge
+from spark_miml.core.leave_out import LeaveOut
 from spark_miml.core.linear import plus_identity
 from spark_miml.core.sampling import Sample
 from spark_miml.core.settings import GlocalSettings
@@ -105,9 +105,11 @@ class _Trainer:
             self.leave_out = LeaveOut(sample)
 
     @cached_property
-    def ridge_errors(self) -> dict[float, float]:
+    def ridge_choice(self) -> tuple[float, dict[float, float]]:
+        """The best n·α, and each candidate's error."""
         with self.workers.phase("regParam", "Choosing regParam"):
-            return self.leave_out.errors()
+            errors = self.leave_out.errors()
+            return self.leave_out.best_ridge(errors), errors
 
     def sums(self, grouped: Dataset, groups: int, solver: str) -> Sums:
         guess = self.sample.copies / self.sample.copies.sum() @ self.sample.x
@@ -116,10 +118,10 @@ class _Trainer:
 
     def fit(self, sums: Sums, plan: Plan) -> tuple[Head, GlocalSummary]:
         s, labels, n = plan.settings, self.labels, sums.count
-        errors = self.ridge_errors if s.reg_param is None else {}
+        best, errors = self.ridge_choice if s.reg_param is None else (0.0, {})
         # It is n·α, not α, that carries over from the sample; and GLOCAL acts like ridge with α/λ.
         per_ridge = s.latent_param / n
-        alpha = best_ridge(errors) * per_ridge if s.reg_param is None else s.reg_param
+        alpha = best * per_ridge if s.reg_param is None else s.reg_param
         penalties = Penalties(
             s.latent_param, s.global_param, s.local_param, s.factor_reg_param, max(alpha, 1e-12)
         )

@@ -6,16 +6,19 @@ object are one weighted row, so they are left out together.
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy import sparse
 
 from spark_miml.core.blocks import dense
+from spark_miml.core.metrics import MetricSums
 from spark_miml.core.sampling import Sample
 
 _GRID = 10 ** np.arange(-4, 3.01, 0.25)  # n·α, for features with a mean squared norm of 1
 _EXACT_WORK = 3e10  # Σ rows · rank² up to which each pattern of known labels gets a fit of its own
 _EXACT_VALUES = 3e7  # and Σ rows · rank, which is kept in memory
+_BATCHES = 20  # of rows, whose spread tells a gain in average precision from noise
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class _Fit:
     share: float  # of these entries, the share that is known
     values: np.ndarray
     vectors: np.ndarray
+    means: np.ndarray
     centred: np.ndarray  # rows × labels; 0 where unknown
     projected: np.ndarray
 
@@ -39,9 +43,11 @@ class _Fit:
             np.einsum("ij,ij,j->i", self.vectors, self.vectors, kept) + self.weights / self.weights.sum()
         )
         leverage = np.minimum(leverage, 1 - 1e-9)[:, None]
-        fitted = self.vectors @ (kept[:, None] * self.projected) / np.sqrt(self.weights)[:, None]
-        left_out = (fitted - leverage * self.centred) / (1 - leverage) / self.share
-        return leverage / (self.share * (1 - leverage) + leverage), self.centred - left_out
+        # Left out, an entry scores (fitted - leverage · centred) / rest. Rows × labels arrays are costly.
+        rest = (1 - leverage) * self.share
+        residuals = (self.vectors * kept / -(rest * np.sqrt(self.weights)[:, None])) @ self.projected
+        residuals += (1 + leverage / rest) * self.centred
+        return leverage / (rest + leverage), residuals
 
 
 class LeaveOut:
@@ -95,11 +101,10 @@ class LeaveOut:
 
         known = self._sample.known[np.ix_(rows, labels)]
         totals = 2.0 * self._sample.positives[np.ix_(rows, labels)] - known
-        centred = (totals - known * (totals.sum(axis=0) / known.sum(axis=0))) / weights[:, None]
-        known_share = known.mean() / weights.mean()
-        return _Fit(
-            rows, labels, weights, known_share, values, vectors, centred, vectors.T @ (centred * roots)
-        )
+        means = totals.sum(axis=0) / known.sum(axis=0)
+        centred = (totals - known * means) / weights[:, None]
+        known_share, projected = known.mean() / weights.mean(), vectors.T @ (centred * roots)
+        return _Fit(rows, labels, weights, known_share, values, vectors, means, centred, projected)
 
     def errors(self) -> dict[float, float]:
         """For each candidate n·α, the mean squared leave-one-out error of the known ±1 labels."""
@@ -107,9 +112,43 @@ class LeaveOut:
         ridges = _GRID * self._copies.mean()
         sums = np.zeros(len(ridges))
         for fit in self._fits:
-            known = self._sample.known[np.ix_(fit.rows, fit.labels)]
-            sums += [np.vdot(known, fit.at(ridge)[1] ** 2) for ridge in ridges]
+            known = self._sample.known[np.ix_(fit.rows, fit.labels)].astype(float)
+            for i, ridge in enumerate(ridges):
+                residuals = fit.at(ridge)[1]
+                sums[i] += np.einsum("ij,ij,ij", known, residuals, residuals)
         return dict(zip(ridges.tolist(), (sums / self._sample.known.sum()).tolist(), strict=True))
+
+    def best_ridge(self, errors: dict[float, float]) -> float:
+        """The n·α with the lowest error (the largest, on a tie), unless another ranks labels clearly better.
+
+        With many rare labels, squared error is lowest at a weight that buries the scores under the labels'
+        frequencies. Average precision shows that, but is too noisy to choose by where the two nearly agree.
+        """
+        ridges, lowest = list(errors), min(errors.values())
+        start = best = max(i for i, ridge in enumerate(ridges) if errors[ridge] <= lowest * (1 + 1e-9))
+        signs = np.sign(2 * self._sample.positives - self._sample.known).astype(np.int8)
+        ranked = np.flatnonzero((signs > 0).any(axis=1) & (signs < 0).any(axis=1))
+        if len(ranked) < _BATCHES:
+            return ridges[start]
+
+        @cache
+        def precisions(i: int) -> np.ndarray:
+            scores = self._held_out_scores(ridges[i]).astype(np.float32)  # so that rounding breaks no tie
+            batches = np.array_split(ranked, _BATCHES)
+            sums = (MetricSums.of(signs[rows], scores[rows], scores[rows] > 0) for rows in batches)
+            return np.array([each.metrics()["averagePrecision"] for each in sums])
+
+        for step in (-2, 2):
+            while 0 <= best + step < len(ridges) and precisions(best + step).mean() > precisions(best).mean():
+                best += step
+        gains = precisions(best) - precisions(start)
+        return ridges[best if gains.mean() > 3 * gains.std(ddof=1) / np.sqrt(_BATCHES) else start]
+
+    def _held_out_scores(self, ridge: float) -> np.ndarray:
+        scores = np.tile(np.where(self._sample.positives.any(axis=0), 1.0, -1.0), (len(self._sample), 1))
+        for fit in self._fits:
+            scores[np.ix_(fit.rows, fit.labels)] = fit.means + fit.centred - fit.at(ridge)[1]
+        return scores
 
     def optimism(self, ridge: float) -> np.ndarray:
         """Rows × labels: how much higher a row scores when it is in the fit than when it is left out."""
@@ -118,12 +157,6 @@ class LeaveOut:
             leverage, residuals = fit.at(ridge)
             out[np.ix_(fit.rows, fit.labels)] = leverage * residuals
         return out * (self._sample.known > 0)
-
-
-def best_ridge(errors: dict[float, float]) -> float:
-    """The n·α with the lowest error; the largest of those that tie."""
-    lowest = min(errors.values())
-    return max(ridge for ridge, error in errors.items() if error <= lowest * (1 + 1e-9))
 
 
 def _centred_kernel(kernel: np.ndarray, share: np.ndarray) -> np.ndarray:
