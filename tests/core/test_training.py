@@ -3,10 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.metrics import label_ranking_average_precision_score, roc_auc_score
 
 from spark_miml import InputError
+from spark_miml.core.blocks import dense
 from spark_miml.core.dataset import Dataset, Limits, Workers
 from spark_miml.core.hausdorff import Hausdorff
 from spark_miml.core.leave_out import LeaveOut
@@ -40,6 +42,27 @@ def test_leave_out_equals_refitting_without_a_row_and_its_copies(width, known):
         rest = (y[:, j] != 0) & (x != x[i]).any(axis=1)
         squares.append((Ridge(ridge * spread).fit(x[rest], y[rest, j]).predict(x[[i]])[0] - y[i, j]) ** 2)
     assert errors[ridge] == pytest.approx(np.mean(squares))
+
+
+@pytest.mark.parametrize(("medoids", "known"), [(8, 1), (30, 1), (8, 0.6), (30, 0.6)])
+def test_a_medoid_is_left_out_with_its_feature(medoids, known):
+    points, y = regression_rows(30, 4, 2)
+    y = y * (np.random.default_rng(0).random(y.shape) < known)
+    x = cdist(points, points[:medoids])
+    x, y = (np.concatenate([each, each[:4]])[np.concatenate([y, y[:4]]).any(axis=1)] for each in (x, y))
+    data = dataset(x, y)
+    sample = draw_labelled(data, take_survey(data).labelled_lottery)
+    leave_out = LeaveOut(replace(sample, x=dense(sample.x)))
+    errors = leave_out.errors()
+    ridge, squares, gaps = list(errors)[8], [], []
+    model = Ridge(ridge * x.var(axis=0).sum())
+    for i, j in zip(*np.nonzero(y), strict=True):
+        rest, others = (y[:, j] != 0) & (x != x[i]).any(axis=1), x[:, x[i] != 0]
+        left_out = model.fit(others[rest], y[rest, j]).predict(others[[i]])[0]
+        squares.append((left_out - y[i, j]) ** 2)
+        gaps.append(abs(model.fit(x[y[:, j] != 0], y[y[:, j] != 0, j]).predict(x[[i]])[0] - left_out))
+    assert errors[ridge] == pytest.approx(np.mean(squares))
+    assert np.vdot(sample.known, abs(leave_out.optimism(ridge))) == pytest.approx(sum(gaps))
 
 
 def test_many_rare_labels_get_a_ridge_that_ranks_them_well():

@@ -2,11 +2,13 @@
 
 GLOCAL's scores are close to those of ridge regression with the same n·α, so these fits choose the
 scaling and the ridge weight, and turn training scores into held-out ones for calibration. Copies of an
-object are one weighted row, so they are left out together.
+object are one weighted row, so they are left out together. A medoid takes its feature with it: no new
+object lies at distance 0 from a medoid, and rows that do would make small weights look worse than they are.
 """
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -34,20 +36,41 @@ class _Fit:
     means: np.ndarray
     centred: np.ndarray  # rows × labels; 0 where unknown
     projected: np.ndarray
+    medoids: np.ndarray  # positions in `rows`
+    own: np.ndarray  # medoids × rank: each one's own feature, in the basis of `vectors`
 
-    def at(self, ridge: float) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's leverage, and each entry's leave-one-out residual."""
+    def residuals(self, ridge: float) -> np.ndarray:
+        """Each entry's leave-one-out residual."""
+        kept, hat, leverage = self._hat(ridge)
+        # The Sherman-Morrison formula takes one feature out of the fit.
+        missed = self.own * (1 - kept)
+        at_row = np.einsum("ij,ij->i", missed, self.vectors[self.medoids])
+        sway = at_row / (ridge / self.share - np.einsum("ij,ij->i", missed, self.own))
+        hat[self.medoids] -= sway[:, None] * missed
+        leverage[self.medoids] -= sway * at_row
+        return self._left_out(hat, leverage)
+
+    def optimism(self, ridge: float) -> np.ndarray:
+        """Each entry's score in the fit, less its score when it is left out."""
+        _, hat, leverage = self._hat(ridge)
+        rest = (1 - leverage) * self.share
+        return self.residuals(ridge) - (rest / (rest + leverage))[:, None] * self._left_out(hat, leverage)
+
+    def _hat(self, ridge: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The share kept of each direction, the map from `projected` to fitted values, and the leverages."""
         # Unknown entries in a shared fit count as the mean; dividing by the known share makes up for it.
         kept = self.values / (self.values + ridge / self.share)
-        leverage = (
-            np.einsum("ij,ij,j->i", self.vectors, self.vectors, kept) + self.weights / self.weights.sum()
-        )
-        leverage = np.minimum(leverage, 1 - 1e-9)[:, None]
-        # Left out, an entry scores (fitted - leverage · centred) / rest. Rows × labels arrays are costly.
+        hat = self.vectors * kept
+        leverage = np.einsum("ij,ij->i", hat, self.vectors) + self.weights / self.weights.sum()
+        return kept, hat, np.minimum(leverage, 1 - 1e-9)
+
+    def _left_out(self, hat: np.ndarray, leverage: np.ndarray) -> np.ndarray:
+        # Left out, an entry scores (fitted - leverage · centred) / rest.
         rest = (1 - leverage) * self.share
-        residuals = (self.vectors * kept / -(rest * np.sqrt(self.weights)[:, None])) @ self.projected
-        residuals += (1 + leverage / rest) * self.centred
-        return leverage / (rest + leverage), residuals
+        residuals = hat @ self.projected
+        residuals /= -(rest * np.sqrt(self.weights))[:, None]
+        residuals += (1 + leverage / rest)[:, None] * self.centred
+        return residuals
 
 
 class LeaveOut:
@@ -58,6 +81,7 @@ class LeaveOut:
         self._copies = sample.copies.astype(float)
         rows, width = sample.x.shape
         x = dense(sample.x) if width <= rows else sample.x
+        self._own = _own_features(x)
         share = self._copies / self._copies.sum()
         if not sparse.issparse(x):
             x = x - x[0]  # so that constant features are exactly 0
@@ -104,7 +128,12 @@ class LeaveOut:
         means = totals.sum(axis=0) / known.sum(axis=0)
         centred = (totals - known * means) / weights[:, None]
         known_share, projected = known.mean() / weights.mean(), vectors.T @ (centred * roots)
-        return _Fit(rows, labels, weights, known_share, values, vectors, means, centred, projected)
+        medoids = np.flatnonzero(self._own[rows] >= 0)
+        own = dense(self._x[np.ix_(rows, self._own[rows[medoids]])])
+        own = ((own - share @ own) * roots).T @ vectors / np.sqrt(self._spread)
+        return _Fit(
+            rows, labels, weights, known_share, values, vectors, means, centred, projected, medoids, own
+        )
 
     def errors(self) -> dict[float, float]:
         """For each candidate n·α, the mean squared leave-one-out error of the known ±1 labels."""
@@ -114,7 +143,7 @@ class LeaveOut:
         for fit in self._fits:
             known = self._sample.known[np.ix_(fit.rows, fit.labels)].astype(float)
             for i, ridge in enumerate(ridges):
-                residuals = fit.at(ridge)[1]
+                residuals = fit.residuals(ridge)
                 sums[i] += np.einsum("ij,ij,ij", known, residuals, residuals)
         return dict(zip(ridges.tolist(), (sums / self._sample.known.sum()).tolist(), strict=True))
 
@@ -147,16 +176,31 @@ class LeaveOut:
     def _held_out_scores(self, ridge: float) -> np.ndarray:
         scores = np.tile(np.where(self._sample.positives.any(axis=0), 1.0, -1.0), (len(self._sample), 1))
         for fit in self._fits:
-            scores[np.ix_(fit.rows, fit.labels)] = fit.means + fit.centred - fit.at(ridge)[1]
+            scores[np.ix_(fit.rows, fit.labels)] = fit.means + fit.centred - fit.residuals(ridge)
         return scores
 
     def optimism(self, ridge: float) -> np.ndarray:
         """Rows × labels: how much higher a row scores when it is in the fit than when it is left out."""
         out = np.zeros(self._sample.known.shape)
         for fit in self._fits:
-            leverage, residuals = fit.at(ridge)
-            out[np.ix_(fit.rows, fit.labels)] = leverage * residuals
+            out[np.ix_(fit.rows, fit.labels)] = fit.optimism(ridge)
         return out * (self._sample.known > 0)
+
+
+def _own_features(x: Any) -> np.ndarray:
+    """For each row, the feature that is the distance to that very row, or -1.
+
+    They are known by their symmetry round a diagonal of zeros, so that `Glocal` finds them too.
+    """
+    own = np.full(x.shape[0], -1)
+    if not sparse.issparse(x):
+        zero = x == 0
+        zero &= zero.sum(axis=0) == 1
+        rows, features = np.nonzero(zero & (zero.sum(axis=1) == 1)[:, None])
+        between = x[np.ix_(rows, features)]
+        if len(rows) > 2 and np.allclose(between, between.T, rtol=0, atol=1e-5 * between.max()):
+            own[rows] = features
+    return own
 
 
 def _centred_kernel(kernel: np.ndarray, share: np.ndarray) -> np.ndarray:
