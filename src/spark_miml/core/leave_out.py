@@ -53,7 +53,7 @@ class _Fit:
     def optimism(self, ridge: float) -> np.ndarray:
         """Each entry's score in the fit, less its score when it is left out."""
         _, hat, leverage = self._hat(ridge)
-        rest = (1 - leverage) * self.share
+        rest = self._rest(leverage)
         return self.residuals(ridge) - (rest / (rest + leverage))[:, None] * self._left_out(hat, leverage)
 
     def _hat(self, ridge: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -64,9 +64,12 @@ class _Fit:
         leverage = np.einsum("ij,ij->i", hat, self.vectors) + self.weights / self.weights.sum()
         return kept, hat, np.minimum(leverage, 1 - 1e-9)
 
+    def _rest(self, leverage: np.ndarray) -> np.ndarray:
+        """Left out, an entry scores (fitted - leverage · centred) / rest."""
+        return (1 - leverage) * self.share
+
     def _left_out(self, hat: np.ndarray, leverage: np.ndarray) -> np.ndarray:
-        # Left out, an entry scores (fitted - leverage · centred) / rest.
-        rest = (1 - leverage) * self.share
+        rest = self._rest(leverage)
         residuals = hat @ self.projected
         residuals /= -(rest * np.sqrt(self.weights))[:, None]
         residuals += (1 + leverage / rest)[:, None] * self.centred
