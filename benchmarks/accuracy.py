@@ -14,10 +14,10 @@ from benchmarks import data
 from benchmarks.harness import run_sections, spark_session, timed
 from spark_miml import local
 from spark_miml.cli.tables import aligned
-from spark_miml.core.blocks import dense
-from spark_miml.core.decisions import decide
+from spark_miml.core.data.blocks import dense
+from spark_miml.core.data.synthetic import BagGenerator
 from spark_miml.core.metrics import METRICS
-from spark_miml.core.synthetic import BagGenerator
+from spark_miml.core.selection.decisions import decide
 from spark_miml.ml import Glocal, MIMLEvaluator, MIMLGlocal
 from spark_miml.rdd.synthetic import generate_bags
 

@@ -19,7 +19,7 @@ from pyspark.sql import SparkSession
 
 from benchmarks.harness import run_sections, spark_session, timed
 from benchmarks.scale import parquet, phases
-from spark_miml.core.synthetic import BagGenerator
+from spark_miml.core.data.synthetic import BagGenerator
 from spark_miml.ml import MIMLGlocal
 from spark_miml.rdd.synthetic import generate_bags
 

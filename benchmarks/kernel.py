@@ -13,12 +13,12 @@ from benchmarks.harness import best_time, run_sections
 from spark_miml import local
 from spark_miml.cli.demo import digit_bags, indicator
 from spark_miml.cli.tables import aligned
-from spark_miml.core.bags import Bags
-from spark_miml.core.clustering import cluster_bags
-from spark_miml.core.dataset import Dataset
-from spark_miml.core.hausdorff import Hausdorff
-from spark_miml.core.settings import MedoidSettings
-from spark_miml.core.synthetic import BagGenerator
+from spark_miml.core.data.bags import Bags
+from spark_miml.core.data.dataset import Dataset
+from spark_miml.core.data.synthetic import BagGenerator
+from spark_miml.core.distances.hausdorff import Hausdorff
+from spark_miml.core.medoids.clustering import cluster_bags
+from spark_miml.core.params import MedoidSettings
 
 SHAPES = [((9, 9), 15, 3000), ((2, 5), 243, 3000), ((2, 30), 38, 1000), ((10, 50), 384, 200)]
 

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import data
 from benchmarks.harness import best_time, compute_all, job_count, run_sections, spark_session, timed
-from spark_miml.core.synthetic import BagGenerator
+from spark_miml.core.data.synthetic import BagGenerator
 from spark_miml.io import read_bags
 from spark_miml.ml import MIMLGlocal
 from spark_miml.rdd.synthetic import generate_bags

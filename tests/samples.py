@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spark_miml.core.synthetic import BagGenerator
+from spark_miml.core.data.synthetic import BagGenerator
 
 SCHEMA = "id long, bag array<array<double>>, labels array<string>"
 

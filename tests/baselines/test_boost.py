@@ -6,12 +6,12 @@ from scipy.optimize import minimize_scalar
 from sklearn.svm import SVC
 
 from spark_miml import InputError
-from spark_miml.core.bags import Bags
-from spark_miml.core.baselines import boost
-from spark_miml.core.baselines.boost import MAX_STEP, BoostSettings, best_step, train_boost
-from spark_miml.core.baselines.votes import Learner
-from spark_miml.core.dataset import Dataset
-from spark_miml.core.synthetic import BagGenerator
+from spark_miml.core.data.bags import Bags
+from spark_miml.core.data.dataset import Dataset
+from spark_miml.core.data.synthetic import BagGenerator
+from spark_miml.core.learners import boost
+from spark_miml.core.learners.boost import MAX_STEP, BoostSettings, best_step, train_boost
+from spark_miml.core.learners.votes import Learner
 
 GAMMA = 0.3
 BAGS, Y = BagGenerator(sizes=(1, 4), width=4, concepts=3, labels=3, known=0.8).take(60)

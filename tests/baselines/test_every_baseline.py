@@ -7,11 +7,11 @@ import pytest
 from sklearn.metrics import label_ranking_average_precision_score, roc_auc_score
 
 from spark_miml import InputError, local, ml
-from spark_miml.core.bags import Bags
-from spark_miml.core.baselines.boost import BoostSettings, train_boost
-from spark_miml.core.baselines.svm import SvmSettings, train_svm, train_svm_plus
-from spark_miml.core.dataset import Dataset
-from spark_miml.core.settings import MedoidSettings
+from spark_miml.core.data.bags import Bags
+from spark_miml.core.data.dataset import Dataset
+from spark_miml.core.learners.boost import BoostSettings, train_boost
+from spark_miml.core.learners.svm import SvmSettings, train_svm, train_svm_plus
+from spark_miml.core.params import MedoidSettings
 from tests.samples import bag_frame, vectors
 
 

@@ -6,14 +6,14 @@ from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 
 from spark_miml import InputError
-from spark_miml.core.bags import Bags
-from spark_miml.core.baselines import svm
-from spark_miml.core.baselines.kernel import SetKernel
-from spark_miml.core.baselines.svm import SvmSettings, train_svm, train_svm_plus
-from spark_miml.core.dataset import Dataset, Limits
-from spark_miml.core.settings import MedoidSettings
-from spark_miml.core.synthetic import BagGenerator
-from spark_miml.core.tiles import TileShape
+from spark_miml.core.data.bags import Bags
+from spark_miml.core.data.dataset import Dataset, Limits
+from spark_miml.core.data.synthetic import BagGenerator
+from spark_miml.core.distances.set_kernel import SetKernel
+from spark_miml.core.distances.tiles import TileShape
+from spark_miml.core.learners import svm
+from spark_miml.core.learners.svm import SvmSettings, train_svm, train_svm_plus
+from spark_miml.core.params import MedoidSettings
 
 GENERATOR = BagGenerator(sizes=(1, 5), width=4, concepts=3, labels=3)
 BAGS, Y = GENERATOR.take(80)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from spark_miml.io.publish import LocalFileSystem, locate
+from spark_miml.io.storage.publish import LocalFileSystem, locate
 from spark_miml.ml import MIMLGlocalModel
 
 pytestmark = pytest.mark.slow
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 DIES = """
 import os, signal, sys
 from spark_miml.cli import main
-from spark_miml.io.hadoop import FileSystem
+from spark_miml.io.spark.hadoop import FileSystem
 
 rename, renames = FileSystem.rename, iter(range(int(sys.argv[1])))
 

@@ -200,7 +200,7 @@ import sys
 from dataclasses import replace
 import numpy as np
 from pyspark.sql import SparkSession
-from spark_miml.core.bags import Bags
+from spark_miml.core.data.bags import Bags
 from spark_miml.ml import MIMLGlocalModel
 conf = {"spark.driver.memory": "1g", "spark.ui.enabled": "false"}
 spark = SparkSession.builder.master("local[2]").config(map=conf).getOrCreate()

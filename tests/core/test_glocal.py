@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from spark_miml.core.dataset import Dataset
-from spark_miml.core.descent import descend
-from spark_miml.core.glocal import Factors, LatentSums, Penalties, Problem
-from spark_miml.core.sums import LabelScale, Sums
-from spark_miml.core.survey import take_survey
+from spark_miml.core.data.dataset import Dataset
+from spark_miml.core.data.survey import take_survey
+from spark_miml.core.glocal.descent import descend
+from spark_miml.core.glocal.objective import Factors, LatentSums, Penalties, Problem
+from spark_miml.core.glocal.sums import LabelScale, Sums
 from tests import naive
 from tests.samples import regression_rows
 

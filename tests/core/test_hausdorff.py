@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy.io import loadmat
 
 from spark_miml import InputError, local
-from spark_miml.core.bags import Bags
-from spark_miml.core.hausdorff import DISTANCES, Hausdorff
-from spark_miml.core.tiles import TileShape
+from spark_miml.core.data.bags import Bags
+from spark_miml.core.distances.hausdorff import DISTANCES, Hausdorff
+from spark_miml.core.distances.tiles import TileShape
 from tests import naive
 
 every_distance = pytest.mark.parametrize("distance", DISTANCES)

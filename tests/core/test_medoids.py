@@ -6,16 +6,16 @@ import pytest
 from scipy.spatial.distance import cdist
 from sklearn import preprocessing
 
-from spark_miml.core.bags import Bags
-from spark_miml.core.clustering import cluster_bags
-from spark_miml.core.dataset import Dataset
-from spark_miml.core.embedding import plan_medoids, survey_bags
-from spark_miml.core.refinement import refine
-from spark_miml.core.sampling import draw
-from spark_miml.core.scaling import Moments, Scaler
-from spark_miml.core.settings import MedoidSettings
-from spark_miml.core.survey import take_survey
-from spark_miml.core.swaps import choose_medoids
+from spark_miml.core.data.bags import Bags
+from spark_miml.core.data.dataset import Dataset
+from spark_miml.core.data.sampling import draw
+from spark_miml.core.data.survey import take_survey
+from spark_miml.core.medoids.clustering import cluster_bags
+from spark_miml.core.medoids.embedding import plan_medoids, survey_bags
+from spark_miml.core.medoids.fasterpam import choose_medoids
+from spark_miml.core.medoids.refinement import refine
+from spark_miml.core.params import MedoidSettings
+from spark_miml.core.views.scaling import Moments, Scaler
 from tests import naive
 from tests.samples import labelled_bags
 

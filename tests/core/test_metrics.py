@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from spark_miml import InputError
-from spark_miml.core.decisions import best_first, decide
 from spark_miml.core.metrics import MetricSums
+from spark_miml.core.selection.decisions import best_first, decide
 from spark_miml.local import evaluate
 
 

@@ -8,15 +8,15 @@ from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.metrics import label_ranking_average_precision_score, roc_auc_score
 
 from spark_miml import InputError
-from spark_miml.core.blocks import dense
-from spark_miml.core.dataset import Dataset, Limits, Workers
-from spark_miml.core.hausdorff import Hausdorff
-from spark_miml.core.leave_out import LeaveOut
-from spark_miml.core.sampling import draw_labelled
-from spark_miml.core.settings import GlocalSettings
-from spark_miml.core.survey import take_survey
-from spark_miml.core.synthetic import BagGenerator
-from spark_miml.core.training import train_on_vectors
+from spark_miml.core.data.blocks import dense
+from spark_miml.core.data.dataset import Dataset, Limits, Workers
+from spark_miml.core.data.sampling import draw_labelled
+from spark_miml.core.data.survey import take_survey
+from spark_miml.core.data.synthetic import BagGenerator
+from spark_miml.core.distances.hausdorff import Hausdorff
+from spark_miml.core.learners.glocal import train_on_vectors
+from spark_miml.core.params import GlocalSettings
+from spark_miml.core.selection.leave_out import LeaveOut
 from tests.samples import regression_rows
 
 
@@ -83,7 +83,7 @@ def test_the_shared_fit_for_many_patterns_chooses_nearly_the_same_ridge(monkeypa
     x, y = regression_rows(400, 100, 12)
     y = y * (np.random.default_rng(0).random(y.shape) < 0.5)
     exact = train(x, y).summary.regParam
-    monkeypatch.setattr("spark_miml.core.leave_out._EXACT_WORK", 0)
+    monkeypatch.setattr("spark_miml.core.selection.leave_out._EXACT_WORK", 0)
     assert 1 / 4 < train(x, y).summary.regParam / exact < 4
 
 
@@ -117,7 +117,7 @@ def test_a_capped_rank_loses_nothing_but_a_chosen_one_is_kept(monkeypatch):
     x, y = regression_rows(400, 30, 20)
     full = train(x, y)
     assert np.linalg.matrix_rank(train(x, y, rank=4).head.coefficients) == 4
-    monkeypatch.setattr("spark_miml.core.head_training.MAX_RANK", 4)
+    monkeypatch.setattr("spark_miml.core.glocal.training.MAX_RANK", 4)
     capped = train(x, y)
     assert (capped.summary.rank, capped.summary.rankCapped, full.summary.rankCapped) == (4, True, False)
     assert np.abs(capped.head.scores(x) - full.head.scores(x)).max() < 0.1
@@ -162,7 +162,7 @@ def test_stopping_early_warns():
 
 
 def test_the_solver_follows_memory_and_both_agree_beyond_the_sketch(monkeypatch):
-    monkeypatch.setattr("spark_miml.core.sums.SKETCH_RANK", 20)
+    monkeypatch.setattr("spark_miml.core.glocal.sums.SKETCH_RANK", 20)
     x, y = regression_rows(500, 300)
     x = sparse.csr_array(np.maximum(x - 1, 0) * np.geomspace(1, 0.05, 300))
     tight = Limits(result=400_000)

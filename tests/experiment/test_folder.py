@@ -3,9 +3,9 @@
 import pytest
 
 from spark_miml import InputError
-from spark_miml.cli.experiment.folder import Folder
-from spark_miml.cli.experiment.plan import Entry
-from spark_miml.io.publish import LocalFileSystem
+from spark_miml.experiment.folder import Folder
+from spark_miml.experiment.plan import Entry
+from spark_miml.io.storage.publish import LocalFileSystem
 from spark_miml.ml import MIMLSVM
 
 ENTRY = Entry("../my svm", "svm", MIMLSVM(cost=2))

@@ -5,8 +5,8 @@ import argparse
 import pytest
 
 from spark_miml import InputError
-from spark_miml.cli.experiment.plan import Plan, Protocol
 from spark_miml.cli.settings import Settings
+from spark_miml.experiment.plan import Plan, Protocol
 
 
 def plan(*assignments, config=None, own_splits=None):

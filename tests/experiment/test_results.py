@@ -11,9 +11,9 @@ import pytest
 from scipy import stats
 
 from spark_miml.cli.experiment import correlation
-from spark_miml.cli.experiment.report import report_html
-from spark_miml.cli.experiment.results import Results
 from spark_miml.core.metrics import METRICS
+from spark_miml.experiment.report import report_html
+from spark_miml.experiment.results import Results
 
 NASTY = '<script>alert("x")</script>'
 LABELS = [NASTY, "山", "a & b"]

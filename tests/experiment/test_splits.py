@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from spark_miml import InputError
-from spark_miml.cli.experiment.plan import Protocol
-from spark_miml.cli.experiment.split_file import read_splits, splits_text
-from spark_miml.cli.experiment.splits import TEST, TRAIN, UNUSED, hide_labels, make_splits
-from spark_miml.io.publish import LocalFileSystem
+from spark_miml.experiment.plan import Protocol
+from spark_miml.experiment.split_file import read_splits, splits_text
+from spark_miml.experiment.splits import TEST, TRAIN, UNUSED, hide_labels, make_splits
+from spark_miml.io.storage.publish import LocalFileSystem
 
 Y = np.where(np.random.default_rng(0).random((203, 4)) < [0.5, 0.2, 0.1, 0.03], 1, -1).astype(np.int8)
 
@@ -23,7 +23,7 @@ def test_the_default_splits_are_numpys_permutations():
 
 
 def test_hiding_follows_one_random_matrix_whatever_the_slices(monkeypatch):
-    monkeypatch.setattr("spark_miml.core.blocks.WORK_BYTES", 1000)
+    monkeypatch.setattr("spark_miml.core.data.blocks.WORK_BYTES", 1000)
     kept = np.random.default_rng(1003).random(Y.shape) < 0.3
     np.testing.assert_array_equal(hide_labels(Y, Protocol(knownRatio=0.3), 3), np.where(kept, Y, 0))
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from spark_miml import InputError
-from spark_miml.io import formats
+from spark_miml.io.formats import detection as formats
 from spark_miml.io.local_reader import read_local
 from tests.io.samples import ARFF, BAGS, BODY, CSV, FLAGS, REFUSED, SAME, UNLABELLED, local_rows, save
 

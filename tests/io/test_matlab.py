@@ -4,7 +4,7 @@ import scipy.io
 import scipy.sparse
 
 from spark_miml import InputError
-from spark_miml.io import formats
+from spark_miml.io.formats import detection as formats
 from spark_miml.io.local_reader import read_local
 from tests.io.samples import local_rows
 

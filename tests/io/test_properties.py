@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spark_miml import InputError
-from spark_miml.io.cells import join_list, read_text, split_list, write_text
-from spark_miml.io.text import clean
+from spark_miml.io.formats.text import clean
+from spark_miml.io.schema.cells import join_list, read_text, split_list, write_text
 from tests.io.samples import ARFF, CSV, EUROPEAN, FLAGS, JSONL, local_rows
 
 AWKWARD = "ab01é猫 ,;|\t\n\"'=+-@%{}?\\."

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from spark_miml import InputError
-from spark_miml.io.publish import LocalFileSystem, check_target, locate, publishing
+from spark_miml.io.storage.publish import LocalFileSystem, check_target, locate, publishing
 
 
 def is_ours(fs, path):
@@ -29,7 +29,7 @@ def contents(path):
 def fs(request, tmp_path):
     if request.param == "local":
         return LocalFileSystem()
-    from spark_miml.io.hadoop import FileSystem
+    from spark_miml.io.spark.hadoop import FileSystem
 
     return FileSystem(request.getfixturevalue("spark"), str(tmp_path))
 

@@ -8,8 +8,9 @@ import pytest
 from pyspark.ml.linalg import Vectors
 
 from spark_miml import InputError
-from spark_miml.io import read_bags, spark_lines
+from spark_miml.io import read_bags
 from spark_miml.io.local_reader import read_local
+from spark_miml.io.spark import lines as spark_lines
 from tests.io.samples import BAGS, REFUSED, SAME, local_rows, quick_or_slow, save, spark_rows
 from tests.io.test_local_reader import PUBLIC
 

@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from spark_miml import InputError
 from spark_miml.cli.demo import digit_bags, indicator
-from spark_miml.core.tiles import TileShape
+from spark_miml.core.distances.tiles import TileShape
 from spark_miml.local import MIMLGlocalClassifier, load_model
 from tests.samples import labelled_bags
 

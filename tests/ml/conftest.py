@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from pyspark.sql.pandas.types import to_arrow_schema
 
-from spark_miml.core.dataset import Dataset, Workers
+from spark_miml.core.data.dataset import Dataset, Workers
 from spark_miml.rdd.packing import _items
 from tests.samples import bag_frame, labelled_bags
 

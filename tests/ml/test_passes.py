@@ -7,7 +7,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from spark_miml import InputError
-from spark_miml.core.synthetic import BagGenerator
+from spark_miml.core.data.synthetic import BagGenerator
 from spark_miml.io import read_bags
 from spark_miml.ml import InstanceScaler, MIMLGlocal
 from spark_miml.rdd.ingest import training_data
@@ -126,7 +126,7 @@ def test_a_fit_names_its_jobs_and_leaves_nothing_behind(spark, small, monkeypatc
         return np.ones(4), np.ones(4)
 
     monkeypatch.setattr("spark_miml.rdd.workers._INLINE_BYTES", 0)
-    monkeypatch.setattr("spark_miml.core.head_training.calibrate", note_or_fail)
+    monkeypatch.setattr("spark_miml.core.glocal.training.calibrate", note_or_fail)
     before = held()
     context.setJobDescription("mine")
     try:

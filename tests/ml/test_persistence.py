@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from spark_miml import InputError, local, ml
-from spark_miml.io.model_format import FORMAT_VERSION
+from spark_miml.io.storage.model_format import FORMAT_VERSION
 from spark_miml.ml import Glocal, MIMLGlocalModel
 from tests import naive
 from tests.samples import vectors
@@ -100,7 +100,7 @@ def test_overwriting_never_loses_anything(spark, saved, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="already exists"):
         model.save(str(saved))
     with monkeypatch.context() as patch:
-        patch.setattr("spark_miml.io.model_format._checksum", lambda _: 1 / 0)
+        patch.setattr("spark_miml.io.storage.model_format._checksum", lambda _: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             model.write().overwrite().save(str(saved))
     assert MIMLGlocalModel.load(str(saved)).getThreshold() is None

@@ -1,0 +1,89 @@
+"""`spark-miml describe`."""
+
+import argparse
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from spark_miml.cli import inputs, session
+from spark_miml.cli.tables import aligned
+from spark_miml.errors import InputError
+from spark_miml.io.schema.bag_table import BAG, ID, LABELS_COL, UNKNOWN_COL, Facts
+from spark_miml.io.spark.frames import bag_arrays
+from spark_miml.io.spark.inspection import Inspection, inspect
+from spark_miml.rdd.progress import phase
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    inputs.add_arguments(parser)
+    session.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    with session.spark_session(args) as spark:
+        source = inputs.read(spark, args, in_order=False)
+        with phase(spark, "Counting"):
+            found = inspect(source.df)
+            if args.bad_bags != "keep":
+                found.refuse_faults(args.input)
+            if not found.sizes:
+                raise InputError(f"{args.input} has no valid bags.")
+            facts = _about_bags(found, source.facts) | _about_copies(source.df)
+            about_labels, frequencies = _about_labels(source.df, source.facts, found.count)
+    print("\n".join(f"{name}: {value}" for name, value in (facts | about_labels).items()))
+    if frequencies:
+        print("\n" + aligned(["label", "bags", "share", "unknown"], frequencies))
+
+
+def _about_bags(found: Inspection, facts: Facts) -> dict[str, str]:
+    sizes = sorted(found.sizes)
+    ranks = np.cumsum([found.sizes[size] for size in sizes])
+    middle = np.searchsorted(ranks, [(ranks[-1] + 1) // 2, ranks[-1] // 2 + 1])
+    median = (sizes[middle[0]] + sizes[middle[1]]) / 2
+    mean = found.instances / ranks[-1]
+    names = facts.feature_names or range(found.width)
+    constant = [names[at] for at in np.flatnonzero(found.lowest == found.highest).tolist()]
+    invalid = {"invalid bags": f"{found.bad:,} (bag {found.first_fault})"} if found.bad else {}
+    return {
+        "bags": f"{found.count:,}",
+        **invalid,
+        "instances": f"{found.instances:,}",
+        "bag size": f"min {sizes[0]}, median {median:g}, mean {mean:.2f}, max {sizes[-1]}",
+        "features": f"{found.width:,}",
+        "constant features": f"{len(constant):,}" + (f" ({inputs.abridged(constant)})" if constant else ""),
+    }
+
+
+def _about_copies(df: DataFrame) -> dict[str, str]:
+    """A duplicate has the same instances as an earlier bag, in any order."""
+    contents = F.when(F.size(BAG) > 0, F.xxhash64(F.sort_array(bag_arrays(df))))
+    keys = {"duplicate bags": contents} | ({"repeated ids": F.col(ID)} if ID in df.columns else {})
+    hashed = df.select([key.alias(f"c{at}") for at, key in enumerate(keys.values())])
+    counts = hashed.select([F.count(name) - F.count_distinct(name) for name in hashed.columns]).collect()[0]
+    return {name: f"{count:,}" for name, count in zip(keys, counts, strict=True)}
+
+
+def _about_labels(df: DataFrame, facts: Facts, count: int) -> tuple[dict[str, str], list[list[Any]]]:
+    def frequencies(name: str) -> Counter[Any]:
+        if name not in df.columns:
+            return Counter()
+        rows = df.select(F.explode(F.array_distinct(name)).alias("label")).dropna().groupBy("label").count()
+        return Counter({row[0]: row[1] for row in rows.collect()})
+
+    applies, unknown = frequencies(LABELS_COL), frequencies(UNKNOWN_COL)
+    names = sorted(
+        {*applies, *unknown, *(facts.label_names or ())}, key=lambda name: (-applies[name], str(name))
+    )
+    if not names:
+        return {"labels": "0"}, []
+    labelled, bare = df.select(F.count(LABELS_COL), F.count_if(F.size(LABELS_COL) == 0)).collect()[0]
+    about = {
+        "labels": f"{len(names):,}",
+        "labels per bag": f"{applies.total() / max(labelled, 1):.2f}",
+        "bags with no label": f"{bare:,}",
+        "unlabelled bags": f"{count - labelled:,}",
+    }
+    return about, [[name, applies[name], f"{applies[name] / count:.1%}", unknown[name]] for name in names]

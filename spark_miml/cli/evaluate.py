@@ -1,0 +1,73 @@
+"""`spark-miml evaluate`."""
+
+import argparse
+import json
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import functions as F
+
+from spark_miml.cli import inputs, models, session, settings
+from spark_miml.cli.tables import aligned
+from spark_miml.io.schema.bag_table import LABELS_COL, UNKNOWN_COL
+from spark_miml.io.spark.hadoop import FileSystem
+from spark_miml.io.spark.score_writer import PREDICTION
+from spark_miml.io.storage.publish import Files, check_target, publishing
+from spark_miml.ml import MIMLEvaluator
+from spark_miml.rdd.progress import phase
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    inputs.add_arguments(parser)
+    models.add_arguments(parser)
+    parser.add_argument(
+        "--json", metavar="FILE", help="also write the figures here; replaces an earlier report"
+    )
+    settings.add_arguments(parser)
+    session.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    given = settings.Settings.of(args)
+    with session.spark_session(args) as spark:
+        if args.json is not None:
+            inputs.refuse_overlap(spark, args, args.json, args.model)
+            check_target(FileSystem(spark, args.json), args.json, True, _is_report)
+        model = models.load(spark, args.model, given)
+        source = inputs.read(
+            spark, args, in_order=False, **given.reader_defaults() | inputs.model_hints(model)
+        )
+        inputs.require_labels(source, args.input)
+        truth = [name for name in (LABELS_COL, UNKNOWN_COL) if name in source.df.columns]
+        with (
+            models.scoring(model, source, truth, args.input) as scored,
+            inputs.naming(args.input),
+            phase(spark, "Evaluating"),
+        ):
+            df, evaluator = scored.df.where(F.col(PREDICTION).isNotNull()), MIMLEvaluator()
+            metrics = evaluator.evaluateAll(df)
+            by_label = evaluator.evaluateByLabel(df)
+            rows = by_label.collect()
+        print(f"Evaluated {scored.good:,} bags ({scored.bad:,} invalid)\n")
+        print(aligned(["metric", "value"], list(metrics.items())) + "\n")
+        print(aligned(by_label.columns, rows))
+        if args.json is not None:
+            counts = {"numBags": scored.good, "numInvalid": scored.bad}
+            _write_report(
+                FileSystem(spark, args.json), args.json, counts | metrics, [row.asDict() for row in rows]
+            )
+
+
+def _is_report(fs: Files, path: str) -> bool:
+    return not fs.is_dir(path) and bool(re.match(rb'\{\s*"numBags":|$', fs.read_bytes(path, 100)))
+
+
+def _write_report(fs: Files, path: str, figures: dict[str, Any], by_label: list[dict[str, Any]]) -> None:
+    with tempfile.TemporaryDirectory() as folder, publishing(fs, path, True, _is_report) as staging:
+        local = Path(folder, "report.json")
+        local.write_text(
+            json.dumps(figures | {"byLabel": by_label}, indent=2, ensure_ascii=False) + "\n", "utf-8"
+        )
+        fs.upload(str(local), staging)

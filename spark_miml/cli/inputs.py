@@ -1,0 +1,158 @@
+"""The data that a command reads: a path or `table:NAME`, the reader flags, and `--where`."""
+
+import argparse
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import unquote
+
+from pyspark.errors import AnalysisException, ParseException
+from pyspark.sql import DataFrame, SparkSession
+
+from spark_miml.errors import InputError
+from spark_miml.io.formats.detection import FORMATS
+from spark_miml.io.formats.research_files import check_label_options
+from spark_miml.io.schema.options import ReadOptions, flag, public_fields
+from spark_miml.io.spark.hadoop import FileSystem
+from spark_miml.io.spark.reader import Source, open_frame, open_path
+from spark_miml.rdd.failures import input_error_in
+from spark_miml.rdd.progress import phase
+
+log = logging.getLogger("spark_miml")
+
+TABLE = "table:"
+_MOST_NAMES = 40
+_UNREADABLE = re.compile(
+    r"(?:FAILED_READ_FILE|CANNOT_READ_FILE_FOOTER)[^\n]*? file:? (\S+?)\.?\s|(\S+) is not a Parquet file"
+    r"|Checksum error: (\S+) at "
+    r"|error while reading file (\S+?)\.?\s|cannot be converted in file (\S+?)\.?\s"
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--input", metavar="DATA", required=True, help="a file, folder or pattern, or table:NAME"
+    )
+    group = parser.add_argument_group(
+        "reading",
+        "A COL is a name, or a position from 0. COLS take commas; a..c is a run, and f* a pattern.",
+    )
+    group.add_argument("--where", metavar="SQL", help="read only the rows that pass this condition")
+    group.add_argument("--format", type=str.lower, help=f"{', '.join(FORMATS)} (default: by the suffix)")
+    for option in public_fields():
+        name, text, choices = option.name, option.metadata["help"], option.metadata["choices"]
+        if name == "header":
+            group.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=text)
+        else:
+            kind = "|".join(choices) or ("FILE" if name == "labels" else name.rpartition("_")[2].upper())
+            group.add_argument(flag(name), metavar=kind, help=text)
+
+
+def read(
+    spark: SparkSession,
+    args: argparse.Namespace,
+    data: str | None = None,
+    in_order: bool = True,
+    **defaults: Any,
+) -> Source:
+    """Read `data` (by default `--input`) as the flags say. The flags win over `defaults`."""
+    data = args.input if data is None else data
+    given = {option.name: getattr(args, option.name) for option in public_fields()}
+    options = ReadOptions(**defaults | {name: value for name, value in given.items() if value is not None})
+    with phase(spark, f"Reading {data}"):
+        if data.startswith(TABLE):
+            if args.format:
+                raise InputError(f"--format does not apply to {data}.")
+            options.check_apply_to("parquet", data)
+            check_label_options("parquet", data, options)
+            source = open_frame(_table(spark, data), data, options, args.where)
+        else:
+            source = open_path(spark, data, args.format, options, args.where, in_order)
+    for kind, names in (("Features", source.facts.feature_names), ("Labels", source.facts.label_names)):
+        if names:
+            log.info(f"{kind} ({len(names):,}): {abridged(names)}")
+    return source
+
+
+def model_hints(model: Any) -> dict[str, Any]:
+    """Reader options by which a model's own names settle which columns are features and labels."""
+    return {
+        "model_features": model.featureNames or (),
+        "model_labels": [str(label) for label in model.labels],
+    }
+
+
+def abridged(names: Sequence[Any]) -> str:
+    """Both ends of a long list, since a column taken by mistake is usually at one of them."""
+    half = _MOST_NAMES // 2
+    return ", ".join(map(str, names if len(names) <= _MOST_NAMES else [*names[:half], "...", *names[-half:]]))
+
+
+def _table(spark: SparkSession, data: str) -> DataFrame:
+    try:
+        df = spark.table(data.removeprefix(TABLE))
+        df.schema  # noqa: B018 (Spark Connect looks for the table only now)
+    except (AnalysisException, ParseException) as error:
+        if "TABLE_OR_VIEW_NOT_FOUND" in str(error):
+            raise InputError(f"Spark's catalog has no table {data.removeprefix(TABLE)!r}.") from None
+        raise InputError(f"Cannot read {data}: {str(error).strip().splitlines()[0]}") from None
+    return df
+
+
+def require_labels(source: Source, data: str) -> None:
+    if not source.facts.labelled:
+        raise InputError(
+            f"{data} has no labels. Name their columns with --label-cols, or their file with --labels."
+        )
+
+
+def refuse_overlap(spark: SparkSession, args: argparse.Namespace, output: str, *also_read: str) -> None:
+    """An output may not be, hold or lie within anything that the command reads."""
+
+    def real(path: str) -> str:
+        fs = FileSystem(spark, path)
+        local = fs.local_path(path)
+        return (os.path.realpath(local) if local else fs.absolute(path)).rstrip("/") + "/"
+
+    if not output:
+        raise InputError("The output path is empty.")
+    target = real(output)
+    for path in filter(None, (*_input_paths(spark, args.input), args.labels, *also_read)):
+        if target.startswith(source := real(path)) or source.startswith(target):
+            raise InputError(
+                f"The output {output} would change {path}, which this command reads. Choose another."
+            )
+
+
+def _input_paths(spark: SparkSession, data: str) -> Iterable[str]:
+    if data.startswith(TABLE):
+        folders = {unquote(file).rpartition("/")[0] for file in _table(spark, data).inputFiles()}
+        return {re.sub(r"(/[^/=]+=[^/]*)+$", "", folder) for folder in folders}
+    fs = FileSystem(spark, data)
+    return [data] if not data or fs.exists(data) or not re.search(r"[*?\[{]", data) else fs.glob(data)
+
+
+@contextmanager
+def naming(data: str) -> Iterator[None]:
+    """The stages name a bad bag; this adds the file."""
+    try:
+        yield
+    except Exception as error:
+        cause = error if isinstance(error, InputError) else input_error_in(error)
+        if cause is None or data in str(cause):
+            raise
+        raise InputError(f"{data}: {cause}") from None
+
+
+def read_failure_in(error: Exception) -> InputError | None:
+    """Parquet is read lazily, so damage deep in a file shows only when a job fails."""
+    found = _UNREADABLE.search(str(error))
+    if not found or "OutOfMemoryError" in str(error):
+        return None
+    path = unquote(next(filter(None, found.groups())))
+    return InputError(
+        f"{path} cannot be read: it is damaged, cut short or gone, or differs from the files beside it."
+    )

@@ -1,0 +1,91 @@
+"""`spark-miml score`."""
+
+import argparse
+from typing import Any
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from spark_miml.cli import inputs, models, outputs, session, settings
+from spark_miml.errors import InputError
+from spark_miml.io.schema.bag_table import ID, ORDER
+from spark_miml.io.schema.columns import Header, folded, items_of
+from spark_miml.io.spark.frames import column
+from spark_miml.io.spark.outputs import POSITION, SCORES, writing
+from spark_miml.io.spark.reader import Source
+from spark_miml.io.spark.score_writer import KEY_INSTANCES, PREDICTION, PROBABILITY, RAW, Scores
+from spark_miml.rdd.progress import phase
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    inputs.add_arguments(parser)
+    models.add_arguments(parser)
+    outputs.add_arguments(parser)
+    parser.add_argument("--keep", metavar="COLS", help="input columns to carry into the output")
+    parser.add_argument("--explain", action="store_true", help="add the key instance of each predicted label")
+    settings.add_arguments(parser)
+    session.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    given, format = settings.Settings.of(args), outputs.format_of(args)
+    with session.spark_session(args) as spark:
+        outputs.check(spark, args, SCORES, args.model)
+        model = models.load(spark, args.model, given)
+        if args.explain:
+            if not model.hasParam("keyInstancesCol"):
+                raise InputError(f"--explain needs a glocal model; {args.model} has no key instances.")
+            model.setParams(keyInstancesCol=KEY_INSTANCES)
+        hints: dict[str, Any] = (
+            given.reader_defaults() | inputs.model_hints(model) | {"carried": items_of(args.keep)}
+        )
+        source = inputs.read(spark, args, in_order=format != "parquet", **hints)
+        kept = _kept(source, args, format)
+        by_order = args.explain and ORDER in source.df.columns
+        # Under stand-in names, no kept column can be taken for one of the model's.
+        carried = [column(name).alias(f"_kept{at}") for at, name in enumerate(kept.values())]
+        carried += [column(ORDER)] if by_order else []
+        with models.scoring(model, source, carried, args.input) as scored:
+            df = _named(_with_order(scored.df) if by_order else scored.df, list(kept))
+            with (
+                phase(spark, f"Writing {args.output}"),
+                writing(df, args.output, args.overwrite, SCORES) as output,
+            ):
+                Scores(df, model.labels, list(kept), source.facts).write(output, format)
+        print(f"Scored {scored.good:,} bags ({scored.bad:,} invalid) into {args.output}")
+
+
+def _kept(source: Source, args: argparse.Namespace, format: str) -> dict[str, str]:
+    """The name in the output of each column to carry, and its name in the input."""
+    names = [name for name in source.df.columns if name != ORDER]
+    as_table = format in ("csv", "tsv")
+    if ID not in names and args.keep is None and not as_table:
+        # Nothing else would tell which scores belong to which bag.
+        return {name: name for name in names if name not in (PREDICTION, RAW, PROBABILITY, KEY_INSTANCES)}
+    id_name = source.facts.id_name
+    own = {name: name for name in names} | ({id_name: ID} if ID in names and folded(id_name) != ID else {})
+    header = Header(list(own), args.input)
+    for name in items_of(args.keep):
+        if header.find(str(name)) is None and name in (source.facts.feature_names or ()):
+            raise InputError(
+                f"--keep: {name!r} is a feature, which has a value for each instance and not each bag."
+            )
+    chosen = [header.names[at] for at in header.many(args.keep, "keep")]
+    for name in chosen:
+        if name.lower() in map(str.lower, (PREDICTION, RAW, PROBABILITY, KEY_INSTANCES, POSITION)):
+            raise InputError(f"--keep: the output has a column {name!r} of its own.")
+    return {name: own[name] for name in chosen if name != ID and not (as_table and own[name] == ID)}
+
+
+def _named(df: DataFrame, kept: list[str]) -> DataFrame:
+    names = {f"_kept{at}": name for at, name in enumerate(kept)}
+    return df.toDF(*(names.get(name, name) for name in df.columns))
+
+
+def _with_order(df: DataFrame) -> DataFrame:
+    """Give each key instance its value of the order column, beside its position."""
+
+    def extended(key: Any) -> Any:
+        return key.withField("order", F.get(ORDER, key["instance"]))
+
+    return df.withColumn(KEY_INSTANCES, F.transform(KEY_INSTANCES, extended)).drop(ORDER)

@@ -1,0 +1,38 @@
+"""`spark-miml train`."""
+
+import argparse
+import logging
+
+from spark_miml.cli import inputs, session, settings
+from spark_miml.io.spark.hadoop import FileSystem
+from spark_miml.ml.methods import check_model_target
+from spark_miml.rdd.progress import phase
+
+log = logging.getLogger("spark_miml")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    inputs.add_arguments(parser)
+    parser.add_argument("--model", metavar="DIR", required=True, help="where to save the model")
+    parser.add_argument("--overwrite", action="store_true", help="replace a model that is there")
+    settings.add_arguments(parser)
+    session.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    given = settings.Settings.of(args)
+    estimator = given.estimator()
+    with session.spark_session(args) as spark:
+        inputs.refuse_overlap(spark, args, args.model)
+        target = FileSystem(spark, args.model).absolute(args.model)
+        check_model_target(spark, args.model, args.overwrite)
+        source = inputs.read(spark, args, in_order=False, **given.reader_defaults())
+        inputs.require_labels(source, args.input)
+        with inputs.naming(args.input):
+            model = estimator.fit(source.df)
+        if model.summary.numSkipped:
+            log.warning(f"Invalid bags skipped: {model.summary.numSkipped:,}.")
+        with phase(spark, f"Saving {args.model}"):
+            (model.write().overwrite() if args.overwrite else model.write()).save(target)
+        print(model.summary)
+        print(f"Saved a model of {len(model.labels):,} labels to {args.model}")

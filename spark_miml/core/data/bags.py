@@ -1,0 +1,147 @@
+"""Many bags as one matrix of instances plus offsets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from spark_miml.errors import InputError
+
+# Squared distances between larger values would overflow the float32 that near-ties are settled in.
+LARGEST_VALUE = 1e30
+
+
+def offsets_of(sizes: Any) -> np.ndarray:
+    """The n + 1 boundaries of n consecutive runs with these sizes."""
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)]).astype(np.int64)
+
+
+def take_runs(offsets: np.ndarray, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the items in the chosen runs, and the offsets of those runs once gathered."""
+    starts = offsets[:-1][which]
+    sizes = offsets[1:][which] - starts
+    gathered = offsets_of(sizes)
+    return np.repeat(starts - gathered[:-1], sizes) + np.arange(gathered[-1]), gathered
+
+
+def slices_within(costs: np.ndarray, budget: float) -> Iterator[slice]:
+    """Consecutive slices of about equal cost, each within `budget` plus the cost of its first item."""
+    if len(costs):
+        ends = np.cumsum(costs, dtype=np.float64)
+        pieces = max(1, int(np.ceil(ends[-1] / budget)))
+        cuts = np.searchsorted(ends, np.arange(1, pieces) * ends[-1] / pieces, side="right")
+        for start, stop in pairwise(np.unique([0, *cuts, len(costs)])):
+            yield slice(int(start), int(stop))
+
+
+@dataclass(frozen=True)
+class Bags:
+    """Bag i is `instances[offsets[i]:offsets[i + 1]]`. No bag is empty.
+
+    The instances are a float64 or float32 array, or a float64 CSR array with sorted, distinct indices.
+    """
+
+    instances: Any
+    offsets: np.ndarray
+
+    @staticmethod
+    def of(bags: Sequence[Any], width: int | None = None) -> Bags:
+        """Check and pack a user's list of 2-D arrays. Messages name a bag by its position."""
+        arrays = [_checked(bag, position) for position, bag in enumerate(bags)]
+        if not arrays:
+            raise InputError("There are no bags.")
+        widths = np.array([array.shape[1] for array in arrays])
+        expected = width or int(np.bincount(widths).argmax())
+        for position in np.flatnonzero(widths != expected)[:1]:
+            raise InputError(f"Bag {position} {wrong_width(widths[position], expected)}.")
+        packed = Bags(np.concatenate(arrays), offsets_of([len(array) for array in arrays]))
+        for item in np.flatnonzero(unusable(packed.instances))[:1]:
+            position = np.searchsorted(packed.offsets, item // expected, side="right") - 1
+            raise InputError(f"Bag {position} {wrong_value(packed.instances.flat[item])}.")
+        return packed
+
+    @staticmethod
+    def concat(parts: Sequence[Bags]) -> Bags:
+        sizes = np.concatenate([part.sizes for part in parts])
+        return Bags(stack_rows([part.instances for part in parts]), offsets_of(sizes))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, which: slice | np.ndarray) -> Bags:
+        if isinstance(which, slice):
+            start, stop, _ = which.indices(len(self))
+            offsets = self.offsets[start : stop + 1]
+            return Bags(self.instances[offsets[0] : offsets[-1]], offsets - offsets[0])
+        rows, offsets = take_runs(self.offsets, which)
+        return Bags(self.instances[rows], offsets)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def width(self) -> int:
+        return self.instances.shape[1]
+
+    @property
+    def is_sparse(self) -> bool:
+        return sparse.issparse(self.instances)
+
+    def to_list(self) -> list[Any]:
+        instances = self.instances.copy()
+        return [instances[start:stop] for start, stop in pairwise(self.offsets)]
+
+
+def singletons(vectors: Any) -> Bags:
+    """Each row as a bag of its own."""
+    return Bags(vectors, np.arange(vectors.shape[0] + 1))
+
+
+def stack_rows(parts: Sequence[Any]) -> Any:
+    """Matrices, one below the other. The result is sparse if any of them is."""
+    if any(sparse.issparse(part) for part in parts):
+        return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr", dtype=np.float64)
+    return np.concatenate(parts)
+
+
+def unusable(values: np.ndarray) -> np.ndarray:
+    """Which values are NaN, infinite or too large to compute with."""
+    return ~((values >= -LARGEST_VALUE) & (values <= LARGEST_VALUE))
+
+
+def wrong_value(value: float) -> str:
+    if np.isnan(value):
+        return "holds a NaN or a missing value"
+    if np.isinf(value):
+        return "holds an infinite value"
+    return f"holds the value {value:g}, whose size is past the limit of {LARGEST_VALUE:g}"
+
+
+def wrong_width(width: int, expected: int) -> str:
+    return f"has the wrong width: {width} features where {expected} are expected"
+
+
+EMPTY = "is empty"
+NULL = "is null"
+RAGGED = "is ragged: its instances differ in width"
+
+
+def _checked(bag: Any, position: int) -> np.ndarray:
+    if bag is None:
+        raise InputError(f"Bag {position} {NULL}.")
+    try:
+        array = np.asarray(bag.toarray() if hasattr(bag, "toarray") else bag, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        cause = RAGGED if "inhomogeneous" in str(error) else f"is not numeric ({error})"
+        raise InputError(f"Bag {position} {cause}.") from None
+    if array.size == 0:
+        raise InputError(f"Bag {position} {EMPTY}.")
+    if array.ndim != 2:
+        raise InputError(f"Bag {position} must be 2-D, with a row for each instance; it is {array.ndim}-D.")
+    return array

@@ -1,0 +1,63 @@
+"""64-bit keys of contents. Sampling and ties follow them, so a row's position never matters."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from spark_miml.core.data.bags import Bags
+
+
+def mix(values: np.ndarray) -> np.ndarray:
+    """A bijection of uint64 that scatters its input and keeps 0 at 0 (SplitMix64's finaliser)."""
+    x = values ^ (values >> np.uint64(30))
+    x *= np.uint64(0xBF58476D1CE4E5B9)
+    x ^= x >> np.uint64(27)
+    x *= np.uint64(0x94D049BB133111EB)
+    x ^= x >> np.uint64(31)
+    return x
+
+
+def _odd_numbers(count: int) -> np.ndarray:
+    return mix(np.arange(1, count + 1, dtype=np.uint64)) | np.uint64(1)
+
+
+def _value_keys(values: np.ndarray) -> np.ndarray:
+    return mix((values + 0.0).view(np.uint64))  # adding 0 turns -0 into 0
+
+
+def run_sums(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Wrapping sums of consecutive, possibly empty, runs of uint64."""
+    totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(values, dtype=np.uint64)])
+    return np.diff(totals[offsets])
+
+
+def content_keys(x: Any) -> np.ndarray:
+    """A key for each bag or matrix row; the same for dense and sparse, and for any order of instances."""
+    if isinstance(x, Bags):
+        return run_sums(content_keys(x.instances), x.offsets)
+    factors = _odd_numbers(x.shape[1])
+    if sparse.issparse(x):
+        sums = run_sums(_value_keys(x.data) * factors[x.indices], x.indptr)
+    else:
+        sums = np.empty(len(x), np.uint64)
+        step = max(1, 2**15 // x.shape[1])  # mixing makes several passes: stay in cache
+        for i in range(0, len(x), step):
+            sums[i : i + step] = _value_keys(x[i : i + step]) @ factors
+    return mix(sums + np.uint64(0x9E3779B97F4A7C15))
+
+
+def order_keys(bags: Bags) -> np.ndarray:
+    """A key for each bag that does depend on the order of its instances."""
+    slots = np.arange(len(bags.instances)) - np.repeat(bags.offsets[:-1], bags.sizes)
+    return run_sums(mix(content_keys(bags.instances) + slots.astype(np.uint64)), bags.offsets)
+
+
+def tickets(keys: np.ndarray, seed: int) -> np.ndarray:
+    """Each key's place in the seeded random order."""
+    return mix(keys ^ mix(np.array([seed % 2**64], np.uint64) + np.uint64(1)))
+
+
+def generator(seed: int, *stream: int) -> np.random.Generator:
+    """A random generator for any whole-number seed, negative ones too."""
+    return np.random.default_rng([seed % 2**64, *stream])

@@ -1,0 +1,230 @@
+"""The sums over all labelled rows that GLOCAL needs, as passes on the workers.
+
+Features are centred and divided by one number, to a mean squared norm of 1. Each label is standardised
+over its known entries. Neither V nor the features ever reach the driver.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from spark_miml.core.data.blocks import Block, dense, row_slices
+from spark_miml.core.data.dataset import Dataset, add_all
+from spark_miml.core.data.hashing import generator
+from spark_miml.core.data.survey import Survey
+from spark_miml.core.glocal.linear import orthonormal
+from spark_miml.core.glocal.objective import (
+    Covariances,
+    Factors,
+    LabelSums,
+    Penalties,
+    Spectrum,
+    fill_unknown,
+)
+
+SKETCH_RANK = 400
+SKETCH_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class LabelScale:
+    """Standardises the labels that vary; the others stay out of the solver."""
+
+    varying: np.ndarray
+    means: np.ndarray  # of every label, as ±1
+
+    @staticmethod
+    def of(survey: Survey) -> LabelScale:
+        return LabelScale(
+            survey.varying, (survey.positives - survey.negatives) / (survey.positives + survey.negatives)
+        )
+
+    @property
+    def spreads(self) -> np.ndarray:
+        return np.sqrt(1 - self.means[self.varying] ** 2)
+
+    def __call__(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Standardised labels, 0 where unknown, and the mask of known entries."""
+        y = y[:, self.varying]
+        known = y != 0
+        return (y - self.means[self.varying]) / self.spreads * known, known
+
+
+@dataclass(frozen=True)
+class _Centred:
+    """x - centre, without forming it, so that sparse rows stay sparse."""
+
+    x: Any
+    centre: np.ndarray
+
+    def times(self, w: np.ndarray) -> np.ndarray:
+        return self.x @ w - self.centre @ w
+
+    def transposed_times(self, f: np.ndarray) -> np.ndarray:
+        return (f.T @ self.x).T - np.outer(self.centre, f.sum(axis=0))
+
+    def square_sum(self) -> float:
+        if sparse.issparse(self.x):
+            c = self.centre
+            return self.x.data @ self.x.data - 2 * (self.x @ c).sum() + self.x.shape[0] * (c @ c)
+        return sum(np.vdot(piece, piece) for piece in self._pieces())
+
+    def add_gram(self, out: np.ndarray) -> None:
+        rows, width = self.x.shape
+        if sparse.issparse(self.x) and self.x.nnz < 0.02 * rows * width:
+            out += _recentred(dense(self.x.T @ self.x), self.x.sum(axis=0), rows, self.centre)
+        else:
+            for piece in self._pieces():
+                out += piece.T @ piece
+
+    def _pieces(self) -> Iterator[np.ndarray]:
+        return (dense(self.x[rows]) - self.centre for rows in row_slices(*self.x.shape))
+
+
+def _recentred(gram: np.ndarray, total: np.ndarray, count: float, move: np.ndarray) -> np.ndarray:
+    """Σ (x - move)(x - move)ᵀ from Σ xxᵀ and Σ x."""
+    cross = np.outer(total - count / 2 * move, move)
+    return gram - cross - cross.T
+
+
+def _by_group(block: Block, centre: np.ndarray) -> Iterator[tuple[int, _Centred]]:
+    for group in np.unique(block.groups):
+        rows = np.flatnonzero(block.groups == group)
+        yield group, _Centred(block.x if len(rows) == len(block) else block.x[rows], centre)
+
+
+def _upper(width: int) -> np.ndarray:
+    return ~np.tri(width, k=-1, dtype=bool)
+
+
+def label_sum_bytes(width: int, labels: int) -> int:
+    return 8 * labels * (width + labels)
+
+
+def gram_bytes(width: int, groups: int) -> int:
+    """The per-group sums as they travel: upper triangles only."""
+    return 4 * groups * width * (width + 1)
+
+
+class Sums:
+    """One pass for the means, XYᵀ, YYᵀ and, for the `gram` solver, every X_m X_mᵀ.
+
+    `data` holds labelled rows only, with their groups. `guess` is near the features' mean, so that no
+    digits are lost to a large offset.
+    """
+
+    def __init__(
+        self, data: Dataset, groups: int, labels: LabelScale, guess: np.ndarray, gram: bool, seed: int
+    ) -> None:
+        self._data, self._labels = data, labels
+        width, count = len(guess), len(labels.varying)
+
+        def first_pass(blocks: Iterator[Block]) -> tuple[Any, ...]:
+            sizes, totals, squares = np.zeros(groups, np.int64), np.zeros((groups, width)), 0.0
+            grams = np.zeros((groups, width, width) if gram else (groups, 0, 0))
+            xy, yy = np.zeros((width, count)), np.zeros((count, count))
+            for block in (piece for whole in blocks for piece in whole.pieces(count)):
+                y = labels(block.y)[0]
+                xy += _Centred(block.x, guess).transposed_times(y)
+                yy += y.T @ y
+                for m, x in _by_group(block, guess):
+                    sizes[m] += x.x.shape[0]
+                    totals[m] += x.x.sum(axis=0) - x.x.shape[0] * guess
+                    if gram:
+                        x.add_gram(grams[m])
+                    else:
+                        squares += x.square_sum()
+            squares += np.trace(grams, axis1=1, axis2=2).sum()
+            return sizes, totals, squares, np.array([g[_upper(len(g))] for g in grams]), xy, yy
+
+        nbytes = label_sum_bytes(width, count) + (gram_bytes(width, groups) if gram else 0)
+        sizes, totals, squares, packed, xy, yy = data.reduce(first_pass, add_all, nbytes)
+
+        self.used_groups = np.flatnonzero(sizes)
+        self.group_sizes = sizes[self.used_groups]
+        self.count = n = int(sizes.sum())
+        move = totals.sum(axis=0) / n
+        self.mean = guess + move
+        variance = squares / n - move @ move
+        self.scale = float(np.sqrt(variance)) if variance > 1e-24 * (self.mean @ self.mean) + 1e-300 else 1.0
+        # Standardised labels sum to 0, so XYᵀ is the same about any centre.
+        self.known = LabelSums(xy / (n * self.scale), yy / n)
+        self.covariances: Covariances
+        if gram:
+            matrices, upper = np.empty((len(self.used_groups), width, width)), _upper(width)
+            for matrix, m in zip(matrices, self.used_groups, strict=True):
+                matrix[upper] = matrix.T[upper] = packed[m]
+                matrix[:] = _recentred(matrix, totals[m], sizes[m], move) / (n * self.scale**2)
+            self.covariances = _Stored(matrices, self.group_sizes / n)
+        else:
+            self.covariances = _Streamed(self, seed)
+
+    def filled(self, factors: Factors, penalties: Penalties) -> LabelSums:
+        """One pass in which the workers solve their columns of V and fill the unknown labels with UV."""
+        labels, mean, u, w = self._labels, self.mean, factors.u, factors.w / self.scale
+
+        def fill(blocks: Iterator[Block]) -> tuple[Any, ...]:
+            xy, yy = np.zeros((len(w), len(u))), np.zeros((len(u), len(u)))
+            for block in (piece for whole in blocks for piece in whole.pieces(4 * len(u))):
+                x = _Centred(block.x, mean)
+                y = fill_unknown(u, penalties, *labels(block.y), x.times(w))
+                xy += x.transposed_times(y)
+                yy += y.T @ y
+            return xy, yy
+
+        xy, yy = self._data.reduce(fill, add_all, label_sum_bytes(len(w), len(u)))
+        return LabelSums(xy / (self.count * self.scale), yy / self.count)
+
+    def covariance_times(self, w: np.ndarray, by_group: bool) -> np.ndarray:
+        """One pass for S_m w in every group, or for their sum alone as one group."""
+        mean, used = self.mean, self.used_groups
+        shape = (len(used) if by_group else 1, *w.shape)
+
+        def products(blocks: Iterator[Block]) -> np.ndarray:
+            out = np.zeros(shape)
+            for block in (piece for whole in blocks for piece in whole.pieces(w.shape[1])):
+                for m, x in _by_group(block, mean):
+                    out[np.searchsorted(used, m) if by_group else 0] += x.transposed_times(x.times(w))
+            return out
+
+        return self._data.reduce(products, lambda a, b: a + b, shape[0] * w.nbytes) / (
+            self.count * self.scale**2
+        )
+
+
+class _Stored:
+    """The `gram` solver: every S_m is on the driver, and a round costs nothing in n."""
+
+    def __init__(self, matrices: np.ndarray, shares: np.ndarray) -> None:
+        self._matrices, self.shares = matrices, shares
+        values, vectors = np.linalg.eigh(matrices.sum(axis=0))
+        self.spectrum = Spectrum(vectors, np.maximum(values, 0))
+
+    def times(self, w: np.ndarray) -> np.ndarray:
+        return self._matrices @ w
+
+
+class _Streamed:
+    """The `iterative` solver: each product is a pass, and a low-rank sketch of S keeps them few."""
+
+    def __init__(self, sums: Sums, seed: int) -> None:
+        self._sums, self.shares = sums, sums.group_sizes / sums.count
+        width = len(sums.mean)
+        rank = max(1, min(width, SKETCH_RANK, SKETCH_BYTES // (8 * width)))
+        # One power step, then a Nyström approximation S ≈ (SQ)(QᵀSQ)⁻¹(SQ)ᵀ.
+        probe = generator(seed, 1).standard_normal((width, rank))
+        basis = orthonormal(sums.covariance_times(probe, by_group=False)[0] + 1e-12 * probe)
+        image = sums.covariance_times(basis, by_group=False)[0]
+        values, vectors = np.linalg.eigh(basis.T @ image)
+        vectors, roots, _ = np.linalg.svd(
+            image @ (vectors / np.sqrt(np.maximum(values, 1e-14))), full_matrices=False
+        )
+        self.spectrum = Spectrum(vectors, roots**2, tail=roots[-1] ** 2)
+
+    def times(self, w: np.ndarray) -> np.ndarray:
+        return self._sums.covariance_times(w, by_group=True)

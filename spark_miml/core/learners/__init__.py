@@ -1,0 +1,1 @@
+"""The methods: one shared preparation, then a file for each."""

@@ -1,0 +1,58 @@
+"""Probabilities from scores: for each label, logit p = slope · score + offset (Platt scaling).
+
+A label with few positives cannot pin down a slope, so slopes are drawn toward the labels' common one,
+measured in each label's own spread of scores. Offsets then match each label's frequency in all the data.
+"""
+
+import numpy as np
+from scipy.special import expit, logit
+
+from spark_miml.core.data.sampling import Sample
+from spark_miml.core.data.survey import Survey
+
+_PRIOR_PRECISION = 2.0  # on a slope's distance from the common one
+_LEAST_SLOPE = 0.01  # a higher score never means a lower probability
+
+
+def calibrate(scores: np.ndarray, sample: Sample, survey: Survey) -> tuple[np.ndarray, np.ndarray]:
+    """Slopes and offsets from the sample's held-out scores."""
+    known = sample.known.astype(float)
+    # Platt's soft targets keep everything finite when the scores separate the classes.
+    high, low = (survey.positives + 1) / (survey.positives + 2), 1 / (survey.negatives + 2)
+    targets = sample.positives * high + (known - sample.positives) * low
+    rates = (survey.positives * high + survey.negatives * low) / (survey.positives + survey.negatives)
+
+    shares = sample.copies / sample.copies.sum()
+    means = shares @ scores
+    spreads = np.sqrt(shares @ (scores - means) ** 2)
+    varies = spreads > 1e-9
+    spreads[~varies] = 1.0
+    z = (scores - means) / spreads
+    evidence = np.minimum(sample.positives.sum(axis=0), (known - sample.positives).sum(axis=0)) * varies
+
+    slopes, offsets, common = np.ones(len(rates)), logit(rates), 1.0
+    for _ in range(50):  # Newton's method on each label's two numbers, in steps of bounded length
+        p = expit(slopes * z + offsets)
+        error, curvature = known * p - targets, known * p * (1 - p)
+        g_slope = np.einsum("ij,ij->j", error, z) + _PRIOR_PRECISION * (slopes - common)
+        g_offset = error.sum(axis=0)
+        h_slope = np.einsum("ij,ij,ij->j", curvature, z, z) + _PRIOR_PRECISION
+        h_both, h_offset = np.einsum("ij,ij->j", curvature, z), curvature.sum(axis=0) + 1e-6
+        steps = np.array([h_offset * g_slope - h_both * g_offset, h_slope * g_offset - h_both * g_slope])
+        steps /= h_slope * h_offset - h_both**2
+        steps /= np.maximum(1, np.abs(steps).max(axis=0))
+        slopes, offsets = slopes - steps[0], offsets - steps[1]
+        common = (evidence @ slopes + 1) / (evidence.sum() + 1)
+        if np.abs(steps).max() < 1e-4:
+            break
+
+    slopes = np.maximum(slopes, _LEAST_SLOPE)
+    weights = np.where(known.any(axis=0), known, 1.0)
+    weights /= weights.sum(axis=0)
+    for _ in range(100):
+        p = expit(slopes * z + offsets)
+        step = ((weights * p).sum(axis=0) - rates) / ((weights * p * (1 - p)).sum(axis=0) + 1e-300)
+        offsets -= np.clip(step, -1, 1)
+        if np.abs(step).max() < 1e-8:
+            break
+    return slopes / spreads, offsets - slopes * means / spreads

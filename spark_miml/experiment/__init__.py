@@ -1,0 +1,1 @@
+"""Compares methods on the same splits, and writes a report."""

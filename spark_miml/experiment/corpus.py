@@ -1,0 +1,159 @@
+"""An experiment's data. The bags stay cached in Spark; the driver holds their ids and labels."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark import StorageLevel
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from spark_miml.cli.inputs import naming
+from spark_miml.core.data.bags import offsets_of
+from spark_miml.errors import InputError
+from spark_miml.experiment.splits import TEST, TRAIN
+from spark_miml.io.arrow import label_entries, lists, positions_in, row_name
+from spark_miml.io.schema.bag_table import BAG, ID, LABEL_NAMES_KEY, LABELS_COL, UNKNOWN_COL
+from spark_miml.io.spark.frames import Batches, per_partition, to_spark, with_names
+from spark_miml.io.spark.outputs import POSITION, with_position
+from spark_miml.io.spark.reader import Source
+from spark_miml.ml.classifier import label_columns
+from spark_miml.ml.columns import LabelType, as_text, column, field, label_field
+from spark_miml.ml.params import LabelParams
+
+MAX_BAGS = 2_000_000
+MAX_ENTRIES = 200_000_000  # bags × labels
+_ADVICE = "Select fewer bags with --where, or use `train` and `evaluate`."
+_DIGEST = "digest"
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """The bags of `--input` in file order, then those of `--test`."""
+
+    frames: list[DataFrame]  # cached: POSITION, the bag, and perhaps an id and groups
+    counts: list[int]
+    positions: np.ndarray
+    ids: list[str | None]
+    labels: list[Any]  # sorted
+    y: np.ndarray  # bags × labels: ±1, or 0 for unknown
+    digest: str  # of all that a result depends on
+
+    @contextmanager
+    def split(self, roles: np.ndarray, training_y: np.ndarray) -> Iterator[tuple[DataFrame, DataFrame]]:
+        """The training bags with the labels of `training_y`, and the test bags with their own."""
+        train = self._select(self.frames[0], roles == TRAIN, training_y)
+        test = self._select(self.frames[-1], roles == TEST, self.y)
+        with _cached(train), _cached(test):
+            train.count(), test.count()  # so that the first method's time does not include this
+            yield train, test
+
+    def _select(self, frame: DataFrame, chosen: np.ndarray, y: np.ndarray) -> DataFrame:
+        spark, y, names = frame.sparkSession, y[chosen], pa.array(self.labels)
+        columns = {POSITION: pa.array(self.positions[chosen])}
+        for name, marks in ((LABELS_COL, y > 0), (UNKNOWN_COL, y == 0)):
+            columns[name] = lists(names.take(np.nonzero(marks)[1]), offsets_of(marks.sum(axis=1)))
+        joined = frame.join(F.broadcast(to_spark(spark, pa.table(columns))), POSITION)
+        if joined.rdd.getNumPartitions() < spark.sparkContext.defaultParallelism:
+            joined = joined.repartition(spark.sparkContext.defaultParallelism)
+        # Every split declares every label, so that all runs are measured on the same ones.
+        return with_names(joined.drop(POSITION), {LABELS_COL: (LABEL_NAMES_KEY, self.labels)})
+
+
+@contextmanager
+def _cached(df: DataFrame) -> Iterator[DataFrame]:
+    try:
+        yield df.persist(StorageLevel.MEMORY_AND_DISK)
+    finally:
+        df.unpersist()
+
+
+@contextmanager
+def open_corpus(sources: Sequence[tuple[str, Source]], groups: Sequence[str]) -> Iterator[Corpus]:
+    """`sources` are the input and perhaps the test set, each with its name for messages."""
+    kind = label_field(sources[0][1].df, LABELS_COL)[1]
+    with ExitStack() as stack:
+        frames: list[DataFrame] = []
+        tables = []
+        for data, source in sources:
+            with naming(data):
+                own = [BAG, *(() if frames else (field(source.df, name, "string").name for name in groups))]
+                labels = label_columns(LabelParams(), source.df, kind)
+                rows = with_position(source.df).select(
+                    POSITION,
+                    *map(column, dict.fromkeys([*own, *({ID} & set(source.df.columns))])),
+                    *(value.alias(f"_{name}") for name, value in labels.items()),
+                )
+                frames.append(stack.enter_context(_cached(rows)))
+                tables.append(_index(rows, own))
+        yield _corpus(sources, frames, tables, kind)
+
+
+def _index(rows: DataFrame, hashed: list[str]) -> pa.Table:
+    """All but the bags, in file order."""
+    count = rows.count()
+    if not 0 < count <= MAX_BAGS:
+        raise InputError(f"An experiment takes 1 to {MAX_BAGS:,} bags, and there are {count:,}. {_ADVICE}")
+    digest = F.xxhash64(*map(column, hashed)).alias(_DIGEST)
+    labels = [name for name in ("_labels", "_unknown") if name in rows.columns]
+
+    def gather(batches: Batches) -> list[pa.RecordBatch]:
+        return list(batches)
+
+    parts = per_partition(rows.select(POSITION, as_text(rows, ID, False).alias(ID), digest, *labels), gather)
+    return pa.Table.from_batches([batch for part in parts for batch in part]).sort_by(POSITION)
+
+
+def _corpus(
+    sources: Sequence[tuple[str, Source]], frames: list[DataFrame], tables: list[pa.Table], kind: LabelType
+) -> Corpus:
+    counts = [len(table) for table in tables]
+    names = {
+        name
+        for _, source in sources
+        for name in source.facts.label_names or ()
+        if isinstance(name, str) == (kind.name == "string")
+    }
+    marks = []
+    for (data, _), table, start in zip(sources, tables, offsets_of(counts), strict=False):
+        for name, value in (("_unknown", 0), ("_labels", 1)):
+            if name in table.column_names:
+                rows, codes, found, faults = label_entries(table[name].combine_chunks())
+                for row, fault in faults.items():
+                    raise InputError(f"{data}: {row_name(table[ID], row, 'bag')} {fault}.")
+                names |= set(found)
+                marks.append((start + rows, codes, found, value))
+    labels = sorted(names)
+    if not labels:
+        raise InputError(f"No bag of {sources[0][0]} has a label.")
+    if sum(counts) * len(labels) > MAX_ENTRIES:
+        raise InputError(
+            f"An experiment takes at most {MAX_ENTRIES:,} label entries, and there are {sum(counts):,} bags "
+            f"× {len(labels):,} labels. {_ADVICE}"
+        )
+
+    def joined(values: Any) -> np.ndarray:
+        return np.concatenate([values(table).to_numpy() for table in tables])
+
+    y, vocabulary = (
+        np.full((sum(counts), len(labels)), -1, np.int8),
+        {name: j for j, name in enumerate(labels)},
+    )
+    for rows, codes, found, value in marks:
+        y[rows, positions_in(found, vocabulary)[codes]] = value
+    y[joined(lambda table: table["_labels"].is_null())] = 0
+
+    features = [source.facts.feature_names for _, source in sources]
+    digest = hashlib.sha256(json.dumps([counts, labels, features], default=list).encode())
+    digest.update(joined(lambda table: table[_DIGEST]).tobytes())
+    digest.update(y.tobytes())
+    ids = [name for table in tables for name in table[ID].to_pylist()]
+    bare = [frame.drop("_labels", "_unknown") for frame in frames]
+    return Corpus(bare, counts, joined(lambda table: table[POSITION]), ids, labels, y, digest.hexdigest())

@@ -1,0 +1,151 @@
+"""From settings to the entries that are compared, and the protocol that compares them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from spark_miml.cli.settings import METHOD, READER_OPTIONS, Settings
+from spark_miml.core.params import Rule, number, whole
+from spark_miml.errors import InputError, suggestion
+from spark_miml.io.schema.options import listed
+from spark_miml.ml.methods import METHODS, check_params
+
+ENTRIES = "methods"
+MAX_SPLITS = 1000
+
+
+def _count(least: int) -> Rule:
+    return Rule(
+        f"a whole number from {least} to {MAX_SPLITS:,}",
+        lambda value: count if (count := whole(least).convert(value)) and count <= MAX_SPLITS else None,
+    )
+
+
+_PROTOCOL_RULES = {
+    "numRepeats": _count(1),
+    "trainRatio": number("between 0 and 1", lambda value: 0 < value < 1),
+    "numFolds": _count(2),
+    "knownRatio": number("above 0 and at most 1", lambda value: 0 < value <= 1),
+    "splitSeed": whole(0),
+}
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The fields are named as the settings are."""
+
+    numRepeats: int = 10
+    trainRatio: float = 0.75
+    numFolds: int | None = None
+    knownRatio: float = 1.0
+    splitSeed: int = 0
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A method with its params, under the name that the results show."""
+
+    name: str
+    method: str
+    estimator: Any
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """All but the usual column names. None stands for "chosen from the data"."""
+        values = {param.name: self.estimator.getOrDefault(param) for param in self.estimator.params}
+        return {name: value for name, value in values.items() if not _is_fixed(name)}
+
+
+@dataclass(frozen=True)
+class Plan:
+    entries: list[Entry]
+    protocol: Protocol
+    reader_defaults: dict[str, Any]
+
+    @property
+    def group_columns(self) -> list[str]:
+        return _group_columns(self.entries)
+
+    @staticmethod
+    def of(given: Settings, own_splits: str | None) -> Plan:
+        """`own_splits` is the flag, if any, by which the user gave the splits."""
+        params = {param.name for method in METHODS.values() for param in method().params}
+        known = params | {METHOD, ENTRIES, *_PROTOCOL_RULES}
+        tables = {key: value for key, value in given.values.items() if key not in known}
+        for key, value in tables.items():
+            if not isinstance(value, dict):
+                hint = suggestion(key, known)
+                raise InputError(f"{given.origins[key]}: experiment has no setting {key!r}.{hint}")
+            if key not in METHODS and METHOD not in value:
+                raise InputError(
+                    f"{given.origins[key]}: the table {key!r} needs a method, one of {', '.join(METHODS)}."
+                    + suggestion(key, [*METHODS, *tables.keys() - {key}])
+                )
+        shared = [key for key in given.values if key in params - READER_OPTIONS.keys()]
+        entries = [_entry(given, name, tables.get(name, {}), shared) for name in _names(given, tables)]
+        used = {
+            key for each in entries for key in (each.name, *(param.name for param in each.estimator.params))
+        }
+        for key in (*shared, *tables):
+            if key not in used and given.origins[key] == "--set":
+                names = listed(each.name for each in entries)
+                raise InputError(f"--set: {key} applies to none of the methods that are run: {names}.")
+
+        defaults = given.reader_defaults() | {"carried": _group_columns(entries)}
+        if any(each.params["handleInvalid"] != "error" for each in entries):
+            defaults["bad_bags"] = "keep"
+        return Plan(entries, _protocol(given, own_splits), defaults)
+
+
+def _is_fixed(param: str) -> bool:
+    return param.endswith("Col") and param != "groupCol"
+
+
+def _group_columns(entries: list[Entry]) -> list[str]:
+    return sorted({group for each in entries if (group := each.params.get("groupCol"))})
+
+
+def _names(given: Settings, tables: dict[str, Any]) -> list[str]:
+    available = list(dict.fromkeys([*METHODS, *tables]))
+    key = ENTRIES if ENTRIES in given.values else METHOD
+    if METHOD in given.values and given.origins[METHOD] == "--set" != given.origins.get(ENTRIES):
+        key = METHOD
+    names = given.values.get(key, available)
+    if isinstance(names, str):
+        names = [names] if names in available else [name.strip(" []") for name in names.split(",")]
+    if not isinstance(names, list) or not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f"{given.origins[key]}: {key} must list some of {listed(available)}, not {names!r}.")
+    for name in names:
+        if name not in available:
+            raise InputError(
+                f"{given.origins[key]}: {key} names {name!r}, which is none of {listed(available)}."
+                + suggestion(name, available)
+            )
+        if names.count(name) > 1:
+            raise InputError(f"{given.origins[key]}: {key} names {name!r} twice.")
+    return names
+
+
+def _entry(given: Settings, name: str, table: dict[str, Any], shared: list[str]) -> Entry:
+    own = {METHOD: name} | table
+    origins = given.origins | dict.fromkeys(own, f"{given.origins.get(name, ENTRIES)}, [{name}]")
+    plain = Settings({METHOD: own[METHOD]}, origins).estimator()
+    values = {key: given.values[key] for key in shared if plain.hasParam(key)} | own
+    estimator = Settings(values, origins).estimator()
+    for key in filter(_is_fixed, values):
+        raise InputError(f"{origins[key]}: {key} cannot be set here; an experiment names its own columns.")
+    check_params(estimator)
+    return Entry(name, own[METHOD], estimator)
+
+
+def _protocol(given: Settings, own_splits: str | None) -> Protocol:
+    keys = [each.name for each in fields(Protocol) if each.name in given.values]
+    values = {
+        key: _PROTOCOL_RULES[key].check(f"{given.origins[key]}: {key}", given.values[key]) for key in keys
+    }
+    for key in ("numFolds", "numRepeats", "trainRatio"):
+        rival = own_splits or ("numFolds" if "numFolds" in values and key != "numFolds" else None)
+        if key in values and rival:
+            raise InputError(f"{given.origins[key]}: {key} does not go with {rival}. Leave one of them out.")
+    return Protocol(**values)

@@ -1,0 +1,131 @@
+"""The results: their statistics, and their forms as JSON, CSV and a terminal table."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from spark_miml.cli.tables import aligned
+from spark_miml.core.metrics import LOSSES, METRICS, MetricSums
+from spark_miml.experiment.runs import Run
+from spark_miml.experiment.split_file import csv_text
+from spark_miml.io.schema.cells import write_text
+
+FORMAT_VERSION = 1
+HEADLINE = "averagePrecision"
+
+
+@dataclass(frozen=True)
+class Results:
+    facts: dict[str, Any]  # `data` and `protocol`
+    runs: dict[str, list[Run]]  # by entry; each has the same splits in the same order
+
+    @property
+    def splits(self) -> list[Run]:
+        """A run for each finished split."""
+        return next(iter(self.runs.values()))
+
+    def values(self, name: str, metric: str) -> np.ndarray:
+        return np.array([run["metrics"][metric] for run in self.runs[name]])
+
+    def spread(self, name: str, metric: str) -> dict[str, Any]:
+        """The mean, and the sample standard deviation, which one split does not have."""
+        values = self.values(name, metric)
+        return {
+            "mean": float(values.mean()),
+            "deviation": float(values.std(ddof=1)) if len(values) > 1 else None,
+        }
+
+    def best(self, metric: str) -> str:
+        return max(self.runs, key=lambda name: gain(metric) * self.values(name, metric).mean())
+
+    def gaps(self, name: str, metric: str) -> np.ndarray:
+        """The entry less the one that is best at HEADLINE, split by split."""
+        return self.values(name, metric) - self.values(self.best(HEADLINE), metric)
+
+    def paired(self, name: str, metric: str) -> dict[str, Any]:
+        """The mean of `gaps`, its 95% margin, and the splits won and lost.
+
+        Splits share training bags, so the plain t interval is too narrow. Nadeau and Bengio's correction
+        (2003) scales the variance by 1/splits + test/train in place of 1/splits.
+        """
+        gaps = self.gaps(name, metric)
+        margin = None
+        if len(gaps) > 1:
+            share = 1 / len(gaps) + np.mean([run["numTest"] / run["numTrain"] for run in self.splits])
+            margin = float(stdtrit(len(gaps) - 1, 0.975) * np.sqrt(share * gaps.var(ddof=1)))
+        wins, losses = (int((sign * gain(metric) * gaps > 1e-12).sum()) for sign in (1, -1))
+        return {"mean": float(gaps.mean()), "margin95": margin, "wins": wins, "losses": losses}
+
+    def by_label(self, name: str) -> dict[str, np.ndarray]:
+        """Support, predictions, precision and recall, over the test bags of all splits together."""
+        confusion = np.sum([list(run["byLabel"].values()) for run in self.runs[name]], axis=0)
+        return MetricSums(0, confusion, Counter(), {}).by_label() | {"predicted": confusion[0] + confusion[1]}
+
+    def document(self) -> dict[str, Any]:
+        reference = self.best(HEADLINE)
+        return {
+            "formatVersion": FORMAT_VERSION,
+            **self.facts,
+            "numFinishedSplits": len(self.splits),
+            "summary": {
+                name: {metric: self.spread(name, metric) for metric in METRICS} for name in self.runs
+            },
+            "pairedWith": reference,
+            "paired": {
+                name: {metric: self.paired(name, metric) for metric in METRICS}
+                for name in self.runs
+                if name != reference
+            },
+            "runs": self._all_runs(),
+        }
+
+    def csv(self) -> str:
+        records = [_flat(run) for run in self._all_runs()]
+        columns = list(dict.fromkeys(key for record in records for key in record))
+        columns.sort(key=lambda key: key.partition(".")[0] if "." in key else "")
+        rows = ([_cell(record.get(key)) for key in columns] for record in records)
+        return csv_text([map(write_text, columns), *rows])
+
+    def table(self) -> str:
+        rows = [
+            [metric, *(plus_minus(**self.spread(name, metric)) for name in self.runs)] for metric in METRICS
+        ]
+        seconds = [f"{self.seconds(name, 'trainSeconds'):.1f}" for name in self.runs]
+        return aligned(["", *self.runs], [*rows, ["trainSeconds", *seconds]])
+
+    def seconds(self, name: str, key: str) -> float:
+        """The median, since the first run also warms Spark up."""
+        return float(np.median([run[key] for run in self.runs[name]]))
+
+    def _all_runs(self) -> Sequence[Run]:
+        return [run for runs in self.runs.values() for run in runs]
+
+
+def gain(metric: str) -> int:
+    """1 if more is better, else -1."""
+    return -1 if metric in LOSSES else 1
+
+
+def plus_minus(mean: float, deviation: float | None) -> str:
+    return f"{mean:.4f}" + ("" if deviation is None else f" ± {deviation:.4f}")
+
+
+def _flat(run: Run) -> dict[str, Any]:
+    plain = {key: value for key, value in run.items() if not isinstance(value, dict | list)}
+    nested = {
+        f"{part}.{key}": value
+        for part in ("params", "chosen", "versions")
+        for key, value in run[part].items()
+    }
+    return plain | run["metrics"] | nested
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, dict):
+        value = json.dumps(value, ensure_ascii=False)
+    return "" if value is None else write_text(value) if isinstance(value, str) else repr(value)

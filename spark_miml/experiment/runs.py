@@ -1,0 +1,55 @@
+"""One run: one entry, trained and measured on one split."""
+
+import platform
+import time
+from importlib import import_module
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+
+from spark_miml import __version__
+from spark_miml.core.glocal.summary import GlocalSummary
+from spark_miml.experiment import correlation
+from spark_miml.experiment.corpus import Corpus
+from spark_miml.experiment.plan import Entry
+from spark_miml.ml import MIMLEvaluator
+
+Run = dict[str, Any]  # as it stands in results.json
+
+_CHOSEN = ("scaling", "numMedoids", "sampleSize", "rank", "regParam", "solver", "gamma", "stopReason")
+_LIBRARIES = {"numpy": "numpy", "scipy": "scipy", "scikit-learn": "sklearn", "pyarrow": "pyarrow"}
+
+
+def versions(spark: SparkSession) -> dict[str, str]:
+    libraries = {name: import_module(module).__version__ for name, module in _LIBRARIES.items()}
+    return {
+        "spark-miml": __version__,
+        "python": platform.python_version(),
+        "spark": spark.version,
+        **libraries,
+    }
+
+
+def measure(entry: Entry, train: DataFrame, test: DataFrame, corpus: Corpus) -> Run:
+    spark, start = train.sparkSession, time.perf_counter()
+    model = entry.estimator.fit(train)
+    trained = time.perf_counter()
+    sums = MIMLEvaluator()._sums(model.transform(test))[0]  # the metrics and the labels' rates in one pass
+    tested, summary = time.perf_counter(), model.summary
+    run = {
+        "numSkipped": summary.numSkipped,
+        "metrics": sums.metrics(),
+        "trainSeconds": round(trained - start, 3),
+        "testSeconds": round(tested - trained, 3),
+        "cores": spark.sparkContext.defaultParallelism,
+        "params": entry.params,
+        "chosen": {name: value for name in _CHOSEN if (value := getattr(summary, name, None)) is not None},
+        "versions": versions(spark),
+        "byLabel": dict(
+            zip(("truePositives", "falsePositives", "falseNegatives"), sums.confusion.tolist(), strict=True)
+        ),
+    }
+    if isinstance(summary, GlocalSummary):
+        run["objectiveHistory"] = summary.objectiveHistory
+        run["labelCorrelation"] = correlation.learned(summary, correlation.commonest(corpus.y))
+    return run

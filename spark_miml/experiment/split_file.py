@@ -1,0 +1,136 @@
+"""Splits as a table: a row for each bag, named by `id` or `row`, and a column for each split."""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from spark_miml.errors import InputError
+from spark_miml.experiment.plan import MAX_SPLITS
+from spark_miml.experiment.splits import TEST, TRAIN, UNUSED, Splits
+from spark_miml.io.formats import delimited
+from spark_miml.io.formats.detection import load
+from spark_miml.io.formats.text import LineError, clean, split_lines
+from spark_miml.io.schema.cells import Numbers, is_missing, read_text, write_text
+from spark_miml.io.schema.columns import ID_NAMES, Header, bare, folded
+from spark_miml.io.schema.options import ReadOptions, listed, shown
+from spark_miml.io.storage.publish import Files
+
+log = logging.getLogger("spark_miml")
+
+_ROW, _FOLD = "row", "fold"
+_WORDS = {UNUSED: "", TRAIN: "train", TEST: "test"}
+_ROLES = {"train": TRAIN, "training": TRAIN, "test": TEST, "testing": TEST}
+_GROUPED = Numbers(given=True)
+
+
+def csv_text(rows: Iterable[Iterable[str]]) -> str:
+    """Rows of finished cells, as a spreadsheet opens them."""
+    return "\ufeff" + "".join(",".join(row) + "\r\n" for row in rows)
+
+
+def splits_text(splits: Splits, ids: Sequence[str | None]) -> str:
+    rows = (
+        [str(row), write_text(name or ""), *map(_WORDS.__getitem__, roles.tolist())]
+        for row, (name, roles) in enumerate(zip(ids, splits.roles.T, strict=True), 1)
+    )
+    return csv_text([map(write_text, [_ROW, "id", *splits.names]), *rows])
+
+
+def read_splits(fs: Files, path: str, ids: Sequence[str | None], id_name: str = "id") -> Splits:
+    """The splits of the bags with these ids: the columns that say train or test, or else a column `fold`."""
+    if not fs.exists(path) or fs.is_dir(path):
+        raise InputError(f"There is no file {path}, which --splits names.")
+    try:
+        header, lines, columns = _table(load(fs, path), path, id_name)
+        id_at, row_at = header.usual((bare(id_name), *ID_NAMES)), header.usual([_ROW])
+        keys = [clean(name or "") for name in ids]
+        if id_at is not None and all(keys) and len(set(keys)) == len(keys):
+            bags = _match(columns[id_at], lines, keys, "id", path)
+        elif row_at is not None:
+            bags = _match(columns[row_at], lines, [str(row + 1) for row in range(len(ids))], _ROW, path)
+        else:
+            advice = "a column 'id', or " if id_at is None else "(as the bags lack distinct ids) "
+            raise InputError(
+                f"{path} must name its bags by {advice}a column 'row' that counts them from 1. "
+                f"Its columns are {listed(header.names)}."
+            )
+        rest = [at for at in range(len(columns)) if at not in (id_at, row_at)]
+        used = [at for at in rest if _ROLES.keys() & map(folded, set(columns[at]))]
+        if not used and (fold_at := header.usual([_FOLD])) is not None:
+            used, splits = [fold_at], Splits.of_folds("file", _folds(columns[fold_at], path))
+        else:
+            _check_count(len(used), path)
+            names = [header.names[at] or f"column{at + 1}" for at in used]
+            for name in (name for name in names if names.count(name) > 1):
+                raise InputError(
+                    f"{path} has {names.count(name)} columns named {name!r}. Rename all but one."
+                )
+            roles = [_roles(columns[at], lines, name) for at, name in zip(used, names, strict=True)]
+            splits = Splits("file", names, np.array(roles, np.int8))
+    except LineError as error:
+        raise error.within(path) from None
+    if ignored := [header.names[at] for at in rest if at not in used and header.names[at]]:
+        log.warning(f"{path}: these columns never say train or test, and are ignored: {listed(ignored)}.")
+    return replace(splits, roles=splits.roles[:, np.argsort(bags)])
+
+
+def _table(data: bytes, path: str, id_name: str) -> tuple[Header, list[int], list[list[str]]]:
+    """The header, each row's line number, and the columns of cells."""
+    dialect, _ = delimited.sniff(data, True, path, ReadOptions(header=True), (_ROW, _FOLD, id_name))
+    batches = list(delimited.batches(split_lines(data, dialect.encoding), dialect, True))
+    columns = [
+        [cell for _, table in batches for cell in table.column(at).to_pylist()]
+        for at in range(len(dialect.names))
+    ]
+    return Header(dialect.names, path), np.concatenate([lines for lines, _ in batches]).tolist(), columns
+
+
+def _match(cells: list[str], lines: list[int], keys: list[str], noun: str, path: str) -> np.ndarray:
+    """Each line's bag. Every bag must have exactly one line."""
+    positions = {key: at for at, key in enumerate(keys)}
+    found: dict[int, int] = {}
+    for cell, line in zip(cells, lines, strict=True):
+        key = read_text(cell)
+        if key not in positions and (value := _GROUPED.parse(key)) is not None and value.is_integer():
+            key = str(int(value))  # a spreadsheet shows 1000 as 1,000 or 1000.00
+        if key not in positions:
+            raise LineError(line, f"no bag has the {noun} {shown(read_text(cell))}")
+        if found.setdefault(positions[key], line) != line:
+            raise LineError(line, f"the {noun} {shown(key)} is also on line {found[positions[key]]}")
+    if absent := [key for at, key in enumerate(keys) if at not in found]:
+        raise InputError(
+            f"{path} has no line for the {noun} {listed(absent, 3)}. To leave a bag out, give it empty cells."
+        )
+    return np.array(list(found))
+
+
+def _roles(cells: list[str], lines: list[int], name: str) -> list[int]:
+    meanings = {cell: UNUSED if is_missing(cell) else _ROLES.get(folded(cell), -1) for cell in set(cells)}
+    roles = [meanings[cell] for cell in cells]
+    if -1 in roles:
+        at = roles.index(-1)
+        raise LineError(
+            lines[at],
+            f"the column {name!r} holds {shown(cells[at])} where train, test or nothing is expected",
+        )
+    return roles
+
+
+def _folds(cells: list[str], path: str) -> np.ndarray:
+    """Folds numbered from 0 in their natural order: 2 before 10."""
+    values = [None if is_missing(cell) else re.sub(r"(?<=\d)[.,]0+$", "", folded(cell)) for cell in cells]
+    distinct = sorted({value for value in values if value}, key=lambda value: (len(value), value))
+    _check_count(len(distinct), path)
+    numbers = {value: number for number, value in enumerate(distinct)}
+    return np.array([numbers.get(value or "", -1) for value in values])
+
+
+def _check_count(count: int, path: str) -> None:
+    if not 0 < count <= MAX_SPLITS:
+        raise InputError(
+            f"{path} holds {count:,} splits, and must hold 1 to {MAX_SPLITS:,}: a column of train and test "
+            f"for each, or one column {_FOLD!r}."
+        )

@@ -1,0 +1,92 @@
+"""Which bags train and which test, and which training labels are hidden."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spark_miml.core.data.blocks import row_slices
+from spark_miml.errors import InputError
+from spark_miml.experiment.plan import Protocol
+
+UNUSED, TRAIN, TEST = 0, 1, 2
+_HIDING_SEEDS = 1000  # added to a split's seed
+
+
+@dataclass(frozen=True)
+class Splits:
+    kind: str  # "random", "folds", "test" or "file"
+    names: list[str]
+    roles: np.ndarray  # splits × bags, int8
+
+    @staticmethod
+    def numbered(kind: str, roles: np.ndarray) -> Splits:
+        return Splits(kind, [f"split{number + 1}" for number in range(len(roles))], roles.astype(np.int8))
+
+    @staticmethod
+    def of_folds(kind: str, folds: np.ndarray) -> Splits:
+        """Each fold tests once. `folds` numbers them from 0; a bag with -1 is left out."""
+        others = np.where(folds < 0, UNUSED, TRAIN).astype(np.int8)
+        roles = [np.where(folds == fold, np.int8(TEST), others) for fold in range(folds.max() + 1)]
+        return Splits.numbered(kind, np.array(roles))
+
+    def check(self, y: np.ndarray) -> None:
+        labelled = np.asarray(y.any(axis=1))
+        for name, roles in zip(self.names, self.roles, strict=True):
+            for role, word in ((TRAIN, "train"), (TEST, "test")):
+                if not labelled[roles == role].any():
+                    raise InputError(
+                        f"The split {name!r} has no labelled bag to {word} on, of {len(y):,} bags."
+                    )
+
+
+def make_splits(protocol: Protocol, y: np.ndarray) -> Splits:
+    """`y` is bags × labels, in file order: ±1, or 0 for unknown."""
+    count = len(y)
+    if protocol.numFolds:
+        if protocol.numFolds > count:
+            raise InputError(f"numFolds is {protocol.numFolds:,}, but there are only {count:,} bags.")
+        random = np.random.default_rng(protocol.splitSeed)
+        return Splits.of_folds("folds", stratified_folds(y, protocol.numFolds, random))
+    roles = np.full((protocol.numRepeats, count), TEST, np.int8)
+    for number, row in enumerate(roles):
+        order = np.random.default_rng(protocol.splitSeed + number).permutation(count)
+        row[order[: int(protocol.trainRatio * count)]] = TRAIN
+    return Splits.numbered("random", roles)
+
+
+def held_out(train: int, test: int) -> Splits:
+    return Splits.numbered("test", np.repeat([[TRAIN, TEST]], [train, test], axis=1))
+
+
+def stratified_folds(y: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Each bag's fold, by iterative stratification (Sechidis, Tsoumakas and Vlahavas 2011).
+
+    The label with the fewest bags left is dealt out first. A bag goes to the fold that has the fewest of
+    that label, and of those to the smallest.
+    """
+    order = random.permutation(len(y))
+    # "Labelled" and "unlabelled" are dealt last, like two more labels, so that every bag has one.
+    labelled = y[order].any(axis=1)
+    marks = np.column_stack([y[order] > 0, labelled, ~labelled])
+    folds, sizes = np.full(len(y), -1), np.zeros(count, np.int64)
+    held, left = np.zeros((marks.shape[1], count), np.int64), marks.sum(axis=0)
+    while left.any():
+        label = np.where(left > 0, left, len(y) + 1).argmin()
+        for bag in np.flatnonzero(marks[:, label] & (folds < 0)):
+            folds[bag] = fold = (held[label] * len(y) + sizes).argmin()
+            held[:, fold] += marks[bag]
+            left -= marks[bag]
+            sizes[fold] += 1
+    return folds[np.argsort(order)]
+
+
+def hide_labels(y: np.ndarray, protocol: Protocol, split: int) -> np.ndarray:
+    """`y` with each entry kept with the chance knownRatio, and the others unknown."""
+    if protocol.knownRatio == 1:
+        return y
+    random, kept = np.random.default_rng(_HIDING_SEEDS + protocol.splitSeed + split), y.copy()
+    for rows in row_slices(*y.shape):
+        kept[rows] *= random.random(kept[rows].shape) < protocol.knownRatio
+    return kept

@@ -1,0 +1,133 @@
+"""The syntax of Weka's ARFF: statements, attribute declarations, and dense or sparse rows."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from spark_miml.io.formats.text import LineError, clean
+from spark_miml.io.schema.options import shown
+
+_TOKEN = re.compile(
+    r"""(?:[^\S\n]|,|%[^\n]*)*+
+        (?:(?P<quoted>'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")
+          |(?P<bare>[^\s,{}'"][^\s,{}]*+)|(?P<mark>.)|\Z)""",
+    re.VERBOSE | re.DOTALL,
+)
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+_NUMERIC = ("numeric", "real", "integer")
+
+
+class Quoted(str):
+    """A token that stood in quotes, so that it is no keyword, brace or `?`."""
+
+
+@dataclass
+class Attribute:
+    name: str
+    kind: str  # numeric, nominal, string, date or relational
+    line: int
+    values: list[str] = field(default_factory=list)
+    inner: list["Attribute"] = field(default_factory=list)
+
+    @property
+    def omitted(self) -> str | None:
+        """What a sparse row means by leaving this attribute out."""
+        return "0" if self.kind == "numeric" else self.values[0] if self.values else None
+
+
+Statement = tuple[int, list[str]]
+
+
+def _is(token: str, word: str) -> bool:
+    return not isinstance(token, Quoted) and token.lower() == word
+
+
+def statements(text: str) -> Iterator[Statement]:
+    """The tokens of each line that has any. Quotes and braces may run over several lines."""
+    tokens: list[str] = []
+    line = first = 1
+    in_braces = False
+    for match in _TOKEN.finditer(text):
+        if not tokens:
+            first = line
+        if quoted := match["quoted"]:
+            line += quoted.count("\n")
+            tokens.append(
+                Quoted(re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[1]), quoted[1:-1]))
+            )
+        elif match["bare"]:
+            tokens.append(match["bare"])
+        elif match["mark"] == "\n":
+            line += 1
+            if tokens and not in_braces:
+                yield first, tokens
+                tokens = []
+        elif match["mark"] in ("{", "}"):
+            in_braces = match["mark"] == "{"
+            tokens.append(match["mark"])
+        elif match["mark"]:
+            raise LineError(line, "a quote that opens here is never closed; the file may be cut short")
+    if in_braces:
+        raise LineError(first, "a brace that opens here is never closed; the file may be cut short")
+    if tokens:
+        yield first, tokens
+
+
+def read_header(source: Iterator[Statement]) -> list[Attribute]:
+    """The attributes; `source` is left at the first row of data."""
+    outer: list[Attribute] = []
+    current, line = outer, 1
+    for line, tokens in source:
+        keyword = tokens[0].lower()
+        if keyword == "@attribute":
+            current.append(attribute := _attribute(tokens, line))
+            if attribute.kind == "relational":
+                if current is not outer:
+                    raise LineError(line, "a relational attribute inside another is not supported")
+                current = attribute.inner
+        elif keyword == "@end":
+            current = outer
+        elif keyword == "@data":
+            if current is not outer:
+                raise LineError(line, f"the relational attribute {shown(outer[-1].name)} has no @end")
+            if len(tokens) > 1:
+                raise LineError(line, "the rows must start on the line after @data")
+            return outer
+        elif keyword != "@relation":
+            raise LineError(line, f"@relation, @attribute or @data is expected, not {shown(str(tokens[0]))}")
+    raise LineError(line, "the file ends before @data; it may be cut short")
+
+
+def _attribute(tokens: Sequence[str], line: int) -> Attribute:
+    if len(tokens) < 3:
+        raise LineError(line, "an attribute needs a name and a type; the file may be cut short")
+    name, kind = clean(tokens[1]), tokens[2].lower()
+    if _is(tokens[2], "{") and _is(tokens[-1], "}"):
+        return Attribute(name, "nominal", line, [clean(value) for value in tokens[3:-1]])
+    if kind not in (*_NUMERIC, "string", "date", "relational"):
+        cause = (
+            f"the attribute {shown(name)} has the unknown type {shown(kind)}; a name with spaces needs quotes"
+        )
+        raise LineError(line, cause)
+    return Attribute(name, "numeric" if kind in _NUMERIC else kind, line)
+
+
+def row_values(tokens: Sequence[str], omitted: Sequence[str | None]) -> list[str | None]:
+    """A value for each attribute, None for `?`. Raises ValueError with the cause."""
+    if len(tokens) > 3 and _is(tokens[-3], "{") and _is(tokens[-1], "}"):
+        tokens = tokens[:-3]  # Weka's weight of the row
+    values = [None if _is(token, "?") else token for token in tokens]
+    if not _is(tokens[0], "{"):
+        if len(values) != len(omitted):
+            raise ValueError(f"{len(values)} values where {len(omitted)} are declared")
+        return values
+    if len(tokens) % 2 or not _is(tokens[-1], "}"):
+        raise ValueError("a sparse row that is not pairs of index and value")
+    full = list(omitted)
+    for index, value in zip(tokens[1:-1:2], values[2:-1:2], strict=True):
+        if not re.fullmatch("[0-9]{1,9}", index) or int(index) >= len(full):
+            raise ValueError(
+                f"the sparse index {shown(str(index))}, where the last attribute is {len(full) - 1}"
+            )
+        full[int(index)] = value
+    return full

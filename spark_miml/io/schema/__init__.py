@@ -1,0 +1,1 @@
+"""What the columns of a file mean: options, ids, features and labels."""

@@ -1,0 +1,155 @@
+"""What the cells of a table mean, and how to write cells that a spreadsheet leaves alone."""
+
+import csv
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spark_miml.core.data.bags import wrong_value
+from spark_miml.errors import InputError
+from spark_miml.io.formats.text import clean
+from spark_miml.io.schema.options import shown, spelled
+
+_MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
+_YES = {"1", "+1", "true", "yes"}
+_NO = {"0", "-1", "false", "no"}
+_ZERO_DECIMALS = re.compile(r"(?<=\d)([.,]0*)?(e\+?0+)?$")
+_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.ASCII | re.IGNORECASE)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[, '’])\d{3}((?P=mark)\d{3})*(\.\d*)?")
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_SWAP_MARKS = str.maketrans(".,", ",.")
+_FORMULA = re.compile(r"'*\s*[=+\-@＝＋－＠]")
+LIST_SEP = ";"
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """How a file writes numbers. Unless the user gave the mark, a 1,234 among decimal points is refused."""
+
+    decimal: str = "."
+    given: bool = False
+
+    def parse(self, cell: Any) -> float | None:
+        """The number in a cell: NaN if it is missing, None if it is text."""
+        if not isinstance(cell, str):
+            return np.nan if cell is None else float(cell)
+        text = unicodedata.normalize("NFKC", cell).strip().replace("−", "-")
+        if text.lower() in _MISSING:
+            return np.nan
+        if self.decimal == ",":
+            text = text.translate(_SWAP_MARKS)
+        if _NUMBER.fullmatch(text):
+            return float(text)
+        if (grouped := _GROUPED.fullmatch(text)) and (self.given or not _EITHER_WAY.fullmatch(text)):
+            return float(text.replace(grouped["mark"], ""))
+        return None
+
+    def parse_column(self, cells: pa.Array) -> np.ndarray:
+        """float64, with NaN for cells that are missing or text."""
+        plain = cells
+        if is_text(cells.type):
+            plain = pc.utf8_trim_whitespace(cells)
+            if self.decimal == ",":
+                plain = pc.replace_substring(pc.replace_substring(plain, ".", "_"), ",", ".")
+        try:
+            return np.asarray(pc.cast(plain, pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+        except pa.ArrowInvalid:
+            return np.array([self.parse(cell) for cell in cells.to_pylist()], dtype=np.float64)
+
+    def fault(self, cell: Any) -> str:
+        """Why a cell is of no use as a feature."""
+        value = self.parse(cell)
+        if value is not None:
+            return wrong_value(value)
+        if is_number(cell):
+            return (
+                f"holds {shown(cell)}, but the decimal mark was taken to be {self.decimal!r};"
+                f" write every number the same way, or give {spelled('decimal')}"
+            )
+        return f"holds {shown(cell)}, which is not a number"
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def is_missing(cell: Any) -> bool:
+    return cell is None or str(cell).strip().lower() in _MISSING
+
+
+def is_number(cell: str) -> bool:
+    """Whether a text is a number under either decimal mark."""
+    return not is_missing(cell) and any(Numbers(mark, True).parse(cell) is not None for mark in ".,")
+
+
+def as_flag(cell: Any) -> bool | None:
+    """True or False for the ways to write 1 and 0 (or -1); None for anything else."""
+    text = _ZERO_DECIMALS.sub("", str(cell).strip().lower(), count=1)
+    return True if text in _YES else False if text in _NO else None
+
+
+def numbers_of(cells: Iterable[str], sep: str, given: str | None, path: str) -> Numbers:
+    """Find the decimal mark from feature cells. 1,234 alone is no evidence."""
+    if given:
+        return Numbers(given, True)
+    usual = "," if sep == ";" else "."
+    votes, unsure = {".": 0, ",": 0}, None
+    for cell in map(str.strip, cells):
+        if "," not in cell and "." not in cell:
+            continue
+        if _EITHER_WAY.fullmatch(cell):
+            unsure = unsure if usual in cell else cell
+            continue
+        for mark in votes:
+            votes[mark] += Numbers(mark).parse(cell) is not None
+    if any(votes.values()):
+        return Numbers(max(votes, key=lambda mark: (votes[mark], mark == usual)))
+    if unsure:
+        raise InputError(
+            f"{path} holds numbers such as {unsure!r}, whose mark may be decimal or may group thousands."
+            f" Say which is the decimal mark with {spelled('decimal')}."
+        )
+    return Numbers(usual)
+
+
+def write_text(text: str) -> str:
+    """A quoted CSV cell. A leading apostrophe keeps a spreadsheet from running it; `read_text` removes it."""
+    return _quoted("'" + text if _FORMULA.match(text) else text)
+
+
+def read_text(cell: str) -> str:
+    text = clean(cell)
+    return clean(text[1:]) if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def write_number(value: float | str | None, decimal: str) -> str:
+    text = "" if value is None else str(value).replace(".", decimal)
+    return _quoted(text) if "," in text else text
+
+
+def join_list(items: Iterable[Any]) -> str:
+    """Items in one cell. One that holds a separator or a quote is quoted, as in a CSV row."""
+    texts = (str(item) for item in items)
+    return f"{LIST_SEP} ".join(
+        _quoted(text) if re.search(r'[;|,"\n]|^[\[?]', text) else text for text in texts
+    )
+
+
+def split_list(text: str, sep: str) -> list[str]:
+    return next(
+        csv.reader([text if '"' in text else text.replace("\n", sep)], delimiter=sep, skipinitialspace=True)
+    )
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'

@@ -1,0 +1,93 @@
+"""Find the columns that a user names."""
+
+import re
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+
+from spark_miml.errors import InputError, suggestion
+from spark_miml.io.formats.text import clean
+from spark_miml.io.schema.options import Column, Columns, listed, spelled
+
+ID_NAMES = ("id", "bagid", "bag", "bagname")
+LABEL_NAMES = ("labels", "label", "class", "classes")
+LABEL_PREFIX = "label:"
+
+
+def folded(name: str) -> str:
+    return clean(name).casefold()
+
+
+def bare(name: str) -> str:
+    """`Bag ID` and `bag_id` alike."""
+    return re.sub(r"[\s_-]", "", folded(name))
+
+
+def items_of(columns: Columns | None) -> list[Column]:
+    """Columns given as a list, or as one comma-separated text."""
+    if columns is None:
+        return []
+    if isinstance(columns, str):
+        return [item.strip() for item in columns.split(",") if item.strip()]
+    return list(columns) if isinstance(columns, Iterable) else [columns]
+
+
+class Header:
+    """The column names of a table. Letter case matters only between names that differ in nothing else."""
+
+    def __init__(self, names: Sequence[str], path: str, named: bool = True) -> None:
+        self.names, self.path, self.named = list(names), path, named
+        self._exact: dict[str, list[int]] = {}
+        self._folded: dict[str, list[int]] = {}
+        for position, name in enumerate(names):
+            self._exact.setdefault(clean(name), []).append(position)
+            self._folded.setdefault(folded(name), []).append(position)
+
+    def find(self, name: str) -> int | None:
+        found = self._exact.get(clean(name)) or self._folded.get(folded(name), [])
+        if len(found) > 1:
+            raise InputError(f"{self.path} has {len(found)} columns named {name!r}. Rename all but one.")
+        return found[0] if found else None
+
+    def usual(self, choices: Sequence[str], among: Iterable[int] | None = None) -> int | None:
+        """The column that has the earliest of these usual names."""
+        positions = range(len(self.names)) if among is None else list(among)
+        matches = (self.names[at] for choice in choices for at in positions if bare(self.names[at]) == choice)
+        return next(map(self.find, matches), None)
+
+    def prefixed(self, among: Iterable[int]) -> dict[int, str]:
+        """The columns that call themselves labels, as `label:bird` does."""
+        return {at: self.names[at] for at in among if folded(self.names[at]).startswith(LABEL_PREFIX)}
+
+    def one(self, column: Column, option: str) -> int:
+        """A column by name, or else by position from 0."""
+        found = None if isinstance(column, Integral) else self.find(str(column))
+        if found is None and str(column).isdecimal() and int(column) < len(self.names):
+            found = int(column)
+        if found is None:
+            if self.named:
+                hint = suggestion(str(column), self.names) + f" Its columns are {listed(self.names, 12)}."
+            else:
+                hint = f" It has no header, so its columns go by position: 0 to {len(self.names) - 1}."
+            raise InputError(f"{self.path} has no column {column!r}, which {spelled(option)} names.{hint}")
+        return found
+
+    def many(self, columns: Columns | None, option: str) -> dict[int, str]:
+        """Positions, each with its name as the user spelled it. `a..c` is a run, `f*` a pattern."""
+        whole = isinstance(columns, str) and columns and self.find(columns) is not None
+        found: dict[int, str] = {}
+        for item in [str(columns)] if whole else items_of(columns):
+            if isinstance(item, str) and (position := self.find(item)) is not None:
+                found[position] = clean(item)
+            else:
+                found |= {position: self.names[position] for position in self._expand(item, option)}
+        return found
+
+    def _expand(self, item: Column, option: str) -> Sequence[int]:
+        if isinstance(item, str) and ".." in item:
+            first, last = sorted(self.one(end.strip(), option) for end in item.split("..", 1))
+            return range(first, last + 1)
+        if isinstance(item, str) and "*" in item:
+            pattern = re.compile(".*".join(map(re.escape, folded(item).split("*"))))
+            if found := [at for at, name in enumerate(self.names) if pattern.fullmatch(folded(name))]:
+                return found
+        return [self.one(item, option)]

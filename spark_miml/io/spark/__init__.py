@@ -1,0 +1,1 @@
+"""The part of reading and writing that needs a SparkSession."""

@@ -1,0 +1,132 @@
+"""Write a DataFrame as a Parquet folder or as one text file, and recognise what we wrote."""
+
+import codecs
+import posixpath
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from spark_miml.io.formats.detection import HEAD_BYTES, is_hidden
+from spark_miml.io.schema.cells import write_text
+from spark_miml.io.spark.frames import Batches, by_position
+from spark_miml.io.spark.hadoop import FileSystem
+from spark_miml.io.storage.publish import Files, check_target, publishing
+
+POSITION = "_position"
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of output: the empty file that marks its Parquet folders, and how its text files begin."""
+
+    marker: str
+    csv_header: bytes
+    jsonl_line: bytes
+
+    def is_ours(self, fs: Files, path: str) -> bool:
+        if fs.is_dir(path):
+            names = fs.list(path)
+            return self.marker in names and all(is_hidden(name) or name.startswith("part-") for name in names)
+        start = fs.read_bytes(path, HEAD_BYTES)
+        is_csv = start.startswith(codecs.BOM_UTF8)
+        return not start or bool(re.match(self.csv_header if is_csv else self.jsonl_line, start))
+
+    def check_target(self, fs: Files, path: str, overwrite: bool) -> None:
+        check_target(fs, path, overwrite, self.is_ours)
+
+
+BAGS = Kind("_spark_miml_bags", rb'.{3}"id"[,\t].*[,\t]"label(s"\r|:)', rb'\{("id":.*,)?"bag":')
+SCORES = Kind("_spark_miml_scores", rb'.*"prediction"[^\n]"(probability|score):', rb'\{.*"rawPrediction":')
+
+
+@contextmanager
+def writing(df: DataFrame, path: str, overwrite: bool, kind: Kind) -> Iterator["Output"]:
+    """Whatever the block writes to the output appears at `path` whole, or not at all."""
+    fs = FileSystem(df.sparkSession, path)
+    with publishing(fs, path, overwrite, kind.is_ours) as staging:
+        yield Output(fs, staging, kind)
+
+
+@dataclass(frozen=True)
+class Output:
+    """The text formats take their order from the column POSITION."""
+
+    fs: FileSystem
+    path: str
+    kind: Kind
+
+    def parquet(self, df: DataFrame) -> None:
+        df.write.parquet(self.path)
+        with tempfile.NamedTemporaryFile() as empty:
+            self.fs.upload(empty.name, posixpath.join(self.path, self.kind.marker))
+
+    def jsonl(self, df: DataFrame, fields: Sequence[Column], first_line_extra: str = "") -> None:
+        """`first_line_extra` is JSON members that only the first object carries."""
+        record = F.to_json(F.struct(*fields), {"ignoreNullFields": "false"})
+        lines = _in_one_partition(df.select(POSITION, record.alias("line")))
+        line = F.col("line")
+        if first_line_extra:
+            opened = line.substr(F.lit(1), F.length(line) - 1)
+            line = F.when(F.col("row") == 0, F.concat(opened, F.lit(f",{first_line_extra}}}"))).otherwise(
+                line
+            )
+        self._text(lines.select(line), "\n")
+
+    def csv(
+        self,
+        df: DataFrame,
+        ids: Column | None,
+        fields: Sequence[Column],
+        header: Sequence[str],
+        sep: str,
+        rows_of: Callable[..., list[list[str]]],
+    ) -> None:
+        """`rows_of` makes, from the values of a record's `fields`, the cells that follow the id in its rows.
+
+        Without `ids`, the records are numbered from 1.
+        """
+
+        def format_rows(batches: Batches) -> Batches:
+            for batch in batches:
+                position, ids, *values = batch.columns
+                keys = [None if name is None else write_text(name) for name in ids.to_pylist()]
+                records = zip(*(column.to_pylist() for column in values), strict=True)
+                rows = [[sep.join(cells) for cells in rows_of(*record)] for record in records]
+                arrays = [position, pa.array(keys, pa.string()), pa.array(rows, pa.list_(pa.string()))]
+                yield pa.record_batch(arrays, names=[POSITION, "key", "rows"])
+
+        source = by_position(
+            df.select(POSITION, (F.lit(None) if ids is None else ids).cast("string"), *fields)
+        )
+        body = source.mapInArrow(format_rows, f"{POSITION} long, key string, rows array<string>")
+        first, *rest = map(write_text, header)
+        top = df.sparkSession.range(1, numPartitions=1).select(
+            F.lit(-1).cast("long"), F.lit("\ufeff" + first), F.array(F.lit(sep.join(rest)))
+        )
+        key = F.coalesce("key", F.col("row").cast("string") if ids is None else F.lit(""))
+        rows = F.transform("rows", lambda row: F.concat(key, F.lit(sep), row))
+        self._text(_in_one_partition(body.union(top)).select(F.array_join(rows, "\r\n")), "\r\n")
+
+    def _text(self, lines: DataFrame, line_end: str) -> None:
+        folder = self.path + ".parts"
+        try:
+            lines.write.options(lineSep=line_end, compression="none", maxRecordsPerFile=0).text(folder)
+            [part] = (name for name in self.fs.list(folder) if not is_hidden(name))
+            self.fs.rename(posixpath.join(folder, part), self.path)
+        finally:
+            self.fs.delete(folder)
+
+
+def with_position(df: DataFrame) -> DataFrame:
+    return df.withColumn(POSITION, F.monotonically_increasing_id())
+
+
+def _in_one_partition(df: DataFrame) -> DataFrame:
+    """Sorted, with `row` counting from 0. A global sort would compute `df` twice, once to sample it."""
+    return df.repartition(1).sortWithinPartitions(POSITION).withColumn("row", F.monotonically_increasing_id())

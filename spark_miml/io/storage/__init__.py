@@ -1,0 +1,1 @@
+"""File systems, safe publishing, and the format of saved models."""

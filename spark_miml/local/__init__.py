@@ -1,0 +1,12 @@
+"""The same models on one machine: no JVM, and no import of pyspark.
+
+Bags are lists of 2-D arrays. Labels are an indicator matrix, with NaN for unknown entries.
+"""
+
+from spark_miml.local.classifier import MIMLGlocalClassifier
+from spark_miml.local.distances import pairwise_distances
+from spark_miml.local.evaluation import evaluate
+from spark_miml.local.loading import load_model
+from spark_miml.local.reading import read_bags
+
+__all__ = ["MIMLGlocalClassifier", "evaluate", "load_model", "pairwise_distances", "read_bags"]

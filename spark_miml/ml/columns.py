@@ -1,0 +1,144 @@
+"""Checks the user's columns against the schema alone, and selects them in the form that the workers read."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from spark_miml.errors import InputError, suggestion
+from spark_miml.io.schema.bag_table import FEATURE_NAMES
+from spark_miml.io.spark.frames import column
+
+
+def find(df: DataFrame, name: str) -> T.StructField | None:
+    """The field that Spark would resolve: an exact match, else one that differs in case."""
+    fields = [each for each in df.schema if each.name == name]
+    fields = fields or [each for each in df.schema if each.name.lower() == name.lower()]
+    if len(fields) > 1:
+        raise InputError(f"There are {len(fields)} columns named {name!r}.")
+    return fields[0] if fields else None
+
+
+def field(df: DataFrame, name: str, expected: str) -> T.StructField:
+    found = find(df, name)
+    if found is None:
+        raise InputError(
+            f"There is no column {name!r}; expected one of type {expected}.{suggestion(name, df.columns)}"
+        )
+    return found
+
+
+def wrong_type(found: T.StructField, expected: str) -> InputError:
+    return InputError(
+        f"Column {found.name!r} must be of type {expected}, not {found.dataType.simpleString()}."
+    )
+
+
+def require_free(df: DataFrame, names: Iterable[str]) -> None:
+    """Refuse output columns that would replace an input, or each other."""
+    seen = set()
+    for name in filter(None, names):
+        if find(df, name):
+            raise InputError(f"The output column {name!r} already exists. Drop it, or choose another name.")
+        if name.lower() in seen:
+            raise InputError(f"Two outputs are both named {name!r}.")
+        seen.add(name.lower())
+
+
+def as_text(df: DataFrame, name: str, required: bool) -> Column:
+    """An id or group column of any type as text; nulls if it is optional and absent."""
+    found = field(df, name, "string or number") if name and required else find(df, name)
+    return (column(found.name) if found else F.lit(None)).cast("string")
+
+
+@dataclass(frozen=True)
+class Input:
+    """A column of bags or of feature vectors, with vectors unwrapped into structs."""
+
+    values: Column
+    kind: T.DataType
+    bags: bool
+    feature_names: list[str] | None
+
+    def match(self, width: int, names: Sequence[str] | None) -> tuple[int, np.ndarray | None]:
+        """The width that rows must have for a model with these features, and where those features are."""
+        if not names or not self.feature_names or list(names) == self.feature_names:
+            return width, None
+        positions = {name: i for i, name in enumerate(self.feature_names)}
+        for name in names:
+            if name not in positions:
+                hint = suggestion(name, positions.keys() - set(names))
+                raise InputError(f"The bags lack the model's feature {name!r}.{hint}")
+        if len(positions) < len(self.feature_names) or len(set(names)) < len(names):
+            raise InputError("The features are in another order than at training, and some share a name.")
+        return len(positions), np.array([positions[name] for name in names])
+
+
+def _vector(kind: T.DataType) -> tuple[Any, T.DataType] | None:
+    """How to select a value of this type as an instance, and its type then."""
+    if isinstance(kind, T.UserDefinedType) and type(kind).__name__ == VectorUDT.__name__:
+        return F.unwrap_udt, VectorUDT.sqlType()
+    if isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.DecimalType):
+        return (lambda value: value.cast("array<double>")), T.ArrayType(T.DoubleType())
+    if isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.NumericType):
+        return None, T.ArrayType(kind.elementType)
+    return None
+
+
+def bag_input(df: DataFrame, name: str) -> Input:
+    expected = "array<array<number>> or array<vector>"
+    found = field(df, name, expected)
+    instance = _vector(found.dataType.elementType) if isinstance(found.dataType, T.ArrayType) else None
+    if instance is None:
+        raise wrong_type(found, expected)
+    select, kind = instance
+    values = F.transform(column(found.name), lambda each: select(each)) if select else column(found.name)
+    return Input(values, T.ArrayType(kind), True, found.metadata.get(FEATURE_NAMES))
+
+
+def vector_input(df: DataFrame, name: str) -> Input:
+    expected = "vector or array<number>"
+    found = field(df, name, expected)
+    vector = _vector(found.dataType)
+    if vector is None:
+        raise wrong_type(found, expected)
+    select, kind = vector
+    return Input(select(column(found.name)) if select else column(found.name), kind, False, None)
+
+
+@dataclass(frozen=True)
+class LabelType:
+    """The element type of a label column, by its SQL name."""
+
+    name: str
+
+    @property
+    def carrier(self) -> T.DataType:
+        """The type in which such labels travel to Python."""
+        if self.name == "string":
+            return T.StringType()
+        return T.LongType() if self.name.endswith("int") else T.DoubleType()
+
+
+def label_field(df: DataFrame, name: str) -> tuple[T.StructField, LabelType]:
+    expected = "array<string> or array<number>"
+    found = field(df, name, expected)
+    element = getattr(found.dataType, "elementType", None)
+    if not isinstance(element, T.StringType | T.NumericType):
+        raise wrong_type(found, expected)
+    return found, LabelType("string" if isinstance(element, T.StringType) else element.simpleString())
+
+
+def label_sets(df: DataFrame, name: str, like: LabelType) -> Column:
+    """A column of label sets that must be of the same kind, text or numbers, as `like`."""
+    expected = "array<string>" if like.name == "string" else "array<number>"
+    found = field(df, name, expected)
+    untyped = isinstance(getattr(found.dataType, "elementType", found.dataType), T.NullType)
+    if not untyped and (label_field(df, name)[1].name == "string") != (like.name == "string"):
+        raise wrong_type(found, expected)
+    return column(found.name).cast(T.ArrayType(like.carrier))

@@ -1,0 +1,142 @@
+"""What all estimators do to read training data, and all models to add columns."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+from pyspark.ml import Estimator, Model
+from pyspark.ml.functions import array_to_vector
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from spark_miml.core.data.dataset import Dataset
+from spark_miml.errors import InputError
+from spark_miml.ml.columns import Input, as_text, bag_input, require_free
+from spark_miml.ml.params import RowParams
+from spark_miml.ml.persistence import Persistent
+from spark_miml.rdd.ingest import training_data
+from spark_miml.rdd.scoring import RowFunction, apply_to_rows
+
+
+class RowStage(RowParams, Persistent):
+    """An estimator or its model. The params that the two share say what is read and written."""
+
+    def _input(self, df: DataFrame) -> Input:
+        return bag_input(df, self.getBagCol())
+
+    def _output_names(self) -> list[str]:
+        """The new columns; '' stands for one that is switched off."""
+        raise NotImplementedError
+
+    def _ids(self, df: DataFrame) -> Column:
+        return as_text(df, self.getIdCol(), required=self.isSet("idCol"))
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    value: Callable[[Column], Column]  # from the struct that the workers return
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+def vector_output(name: str, source: str, size: int, metadata: dict[str, Any] | None = None) -> Output:
+    def value(result: Column) -> Column:
+        return F.when(result[source].isNotNull(), array_to_vector(result[source]))
+
+    return Output(name, value, {"ml_attr": {"num_attrs": size}, **(metadata or {})})
+
+
+class BaseModel(RowStage, Model):
+    """`_learned` is an object of `core` with `to_state`; `_learned_class` has `from_state`."""
+
+    _learned_class: Any
+    _state: Any = None
+    _feature_names: list[str] | None = None
+
+    @property
+    def _learned(self) -> Any:
+        if self._state is None:
+            raise InputError(f"This {type(self).__name__} is empty. Get one from fit() or load().")
+        return self._state
+
+    @property
+    def featureNames(self) -> list[str] | None:
+        """The training features' names, if the bag column's metadata gave them."""
+        return self._feature_names and list(self._feature_names)
+
+    def setParams(self, **params: Any) -> Self:
+        """Sets params by name. Those that only act in training cannot change."""
+        for setting in self._settings():
+            if setting.for_training and setting.name in params:
+                raise InputError(f"{setting.name} acts in training, so a trained model cannot change it.")
+        return super().setParams(**params)
+
+    def _to_state(self) -> dict[str, Any]:
+        return {**self._learned.to_state(), "featureNames": self._feature_names}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._state, self._feature_names = self._learned_class.from_state(state), state["featureNames"]
+
+    def _add_columns(
+        self,
+        df: DataFrame,
+        width: int,
+        compute: Callable[[Any], Sequence[Any]],
+        fields: StructType,
+        values_per_row: int,
+        outputs: Sequence[Output],
+    ) -> DataFrame:
+        """Lazily run `compute` once on each row. It must capture plain values, never the stage."""
+        require_free(df, self._output_names())
+        source, handle_invalid = self._input(df), self.getHandleInvalid()
+        width, columns = source.match(width, self._feature_names)
+        function = RowFunction(
+            compute, fields, values_per_row, source.bags, width, columns, handle_invalid == "error"
+        )
+        work = f"spark_miml_{uuid.uuid4().hex[:8]}"
+        df = df.withColumn(
+            work, apply_to_rows(df.sparkSession, function, self._ids(df), source.values, source.kind)
+        )
+        if handle_invalid == "skip":
+            df = df.where(F.col(work)[fields[0].name].isNotNull())
+        inputs = df.columns
+        for output in filter(lambda each: each.name, outputs):
+            value = output.value(F.col(work)).alias(output.name, metadata=output.metadata)
+            # Over Connect, only `select` keeps the metadata.
+            df = df.withColumn(output.name, value) if output.name in inputs else df.select("*", value)
+        return df.drop(work)
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class BaseEstimator(RowStage, Estimator[M]):
+    _model_class: type[M]
+
+    def _training_data(
+        self, df: DataFrame, declared_labels: Sequence[Any] = (), **columns: Column
+    ) -> AbstractContextManager[Dataset]:
+        """Checks the schema at once; reads the rows when entered."""
+        require_batch(df, f"{type(self).__name__}.fit")
+        source = self._input(df)
+        require_free(df.select(), self._output_names())
+        named = {"id": self._ids(df), "x": source.values, **columns}
+        selected = df.select(*(value.alias(name) for name, value in named.items()))
+        return training_data(selected, source.bags, self.getHandleInvalid() != "error", declared_labels)
+
+    def _model(self, df: DataFrame, learned: Any, width: int) -> M:
+        model = self._model_class()
+        model._resetUid(self.uid)  # as in Spark, so that the estimator's params address the model too
+        names = self._input(df).feature_names
+        model._state, model._feature_names = learned, names if names and len(names) == width else None
+        return self._copyValues(model)
+
+
+def require_batch(df: DataFrame, what: str) -> None:
+    if df.isStreaming:
+        raise InputError(f"{what} needs a batch DataFrame, not a stream.")

@@ -1,0 +1,144 @@
+"""Packs Arrow batches of training rows into checked blocks, before the full set of labels is known."""
+
+from __future__ import annotations
+
+import pickle
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from spark_miml.core.data.bags import slices_within
+from spark_miml.core.data.blocks import BLOCK_BYTES, Block, row_slices
+from spark_miml.core.data.hashing import content_keys, mix, run_sums
+from spark_miml.io.arrow import (
+    BagColumn,
+    VectorColumn,
+    label_entries,
+    positions_in,
+    row_name,
+    to_numpy,
+    usable_rows,
+)
+from spark_miml.rdd.dataset import Receipt
+
+
+@dataclass(frozen=True)
+class Faults:
+    count: int
+    first: str
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Usable rows of one width. Labels and groups are numbered within the batch."""
+
+    x: Any
+    keys: np.ndarray
+    width: int
+    nbytes: int
+    example: str  # names one of the rows, in case this width proves to be the wrong one
+    labels: list[Any]
+    applies: Any  # CSR, rows × labels
+    unknown: Any
+    unlabelled: np.ndarray
+    group_names: list[str]
+    groups: np.ndarray
+
+    def __getitem__(self, rows: slice) -> Packed:
+        by_row = ("x", "keys", "applies", "unknown", "unlabelled", "groups")
+        return replace(self, **{name: getattr(self, name)[rows] for name in by_row})
+
+    def used_labels(self) -> set[Any]:
+        return {self.labels[j] for j in np.union1d(self.applies.indices, self.unknown.indices)}
+
+    def used_groups(self) -> set[str]:
+        return {self.group_names[m] for m in np.unique(self.groups[~self.unlabelled]) if self.group_names}
+
+    def receipt(self) -> Receipt:
+        labels, total = _name_keys(self.labels), self.keys + self.unlabelled.astype(np.uint64)
+        for marks in (self.applies, self.unknown):
+            total = mix(total + run_sums(labels[marks.indices], marks.indptr))
+        total = mix(total + _name_keys(self.group_names or [""])[self.groups])
+        return Receipt(len(total), int(total.sum()))
+
+    def blocks(self, labels: dict[Any, int], groups: dict[str, int]) -> Iterator[Block]:
+        columns = positions_in(self.labels, labels)
+        group_numbers = np.maximum(positions_in(self.group_names or [""], groups), 0)
+        for rows in row_slices(len(self.keys), len(labels)):
+            part = self[rows]
+            y = np.full((len(part.keys), len(labels)), -1, np.int8)
+            for marks, value in ((part.unknown, 0), (part.applies, 1)):
+                y[np.repeat(np.arange(len(y)), np.diff(marks.indptr)), columns[marks.indices]] = value
+            y[part.unlabelled] = 0
+            yield Block(part.x, part.keys, y, group_numbers[part.groups])
+
+
+def _name_keys(names: Sequence[Any]) -> np.ndarray:
+    return mix(np.array([zlib.crc32(repr(name).encode()) + 1 for name in names], np.uint64))
+
+
+def pack(batches: Iterator[Any], bags: bool, stop_at_fault: bool) -> Iterator[Any]:
+    """For `mapInArrow`: from columns `id`, `x` and perhaps `labels`, `unknown`, `group`, to pickled items."""
+    for batch in _enlarged(batches):
+        for item in _items(batch, bags):
+            yield pa.RecordBatch.from_arrays([pa.array([pickle.dumps(item, 5)], pa.binary())], ["item"])
+            if stop_at_fault and isinstance(item, Faults):
+                return
+
+
+def _enlarged(batches: Iterator[Any]) -> Iterator[Any]:
+    """Join small batches, since every block has a fixed cost in every pass."""
+    held, nbytes = [], 0
+    for batch in filter(len, batches):
+        held.append(batch)
+        nbytes += batch.nbytes
+        if nbytes >= 0.8 * BLOCK_BYTES:
+            yield from pa.Table.from_batches(held).combine_chunks().to_batches()
+            held, nbytes = [], 0
+    if held:
+        yield from pa.Table.from_batches(held).combine_chunks().to_batches()
+
+
+def _items(batch: Any, bags: bool) -> Iterator[Packed | Faults]:
+    count, names, noun = batch.num_rows, batch.schema.names, "bag" if bags else "row"
+    column = BagColumn(batch["x"]) if bags else VectorColumn(batch["x"])
+    faults = dict(column.faults)
+
+    labels: dict[Any, int] = {}
+    entries = []
+    for name in ("labels", "unknown"):
+        rows, codes, found, label_faults = label_entries(batch[name] if name in names else _no_labels(count))
+        columns = np.array([labels.setdefault(label, len(labels)) for label in found], np.int64)
+        entries.append((np.ones(len(rows), bool), (rows, columns[codes])))
+        faults = label_faults | faults
+    applies, unknown = (sparse.csr_array(each, shape=(count, max(len(labels), 1))) for each in entries)
+    unlabelled = to_numpy(batch["labels"].is_null()) if "labels" in names else np.ones(count, bool)
+
+    group_names, groups = [], np.zeros(count, np.int64)
+    if "group" in names:
+        for row in np.flatnonzero(to_numpy(batch["group"].is_null()) & ~unlabelled):
+            faults.setdefault(int(row), "has a null group")
+        encoded = batch["group"].fill_null("").dictionary_encode()
+        group_names, groups = encoded.dictionary.to_pylist(), to_numpy(encoded.indices)
+
+    if faults:
+        yield Faults(len(faults), f"{row_name(batch['id'], min(faults), noun)} {faults[min(faults)]}.")
+    usable = usable_rows(count, faults)
+    for width in np.unique(column.widths[usable]):
+        alike = usable[column.widths[usable] == width]
+        for piece in slices_within(column.nbytes[alike], BLOCK_BYTES):
+            rows = alike[piece]
+            x, example = column.take(rows), row_name(batch["id"], rows[0], noun)
+            yield Packed(
+                x, content_keys(x), int(width), int(column.nbytes[rows].sum()), example,
+                list(labels), applies[rows], unknown[rows], unlabelled[rows], group_names, groups[rows],
+            )  # fmt: skip
+
+
+def _no_labels(count: int) -> Any:
+    return pa.nulls(count, pa.list_(pa.string()))

@@ -1,0 +1,85 @@
+"""Applies a model to rows, as one lazy UDF that also works on streams and over Spark Connect."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import Column, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_type
+from pyspark.sql.types import DataType, StructType
+
+from spark_miml.core.data.bags import Bags, slices_within
+from spark_miml.core.data.blocks import WORK_BYTES
+from spark_miml.errors import InputError
+from spark_miml.io.arrow import BagColumn, VectorColumn, faults_at_width, row_name, usable_rows
+
+
+@dataclass(frozen=True)
+class RowFunction:
+    compute: Callable[[Any], Sequence[Any]]  # Bags or a matrix -> an Arrow array for each of `fields`
+    fields: StructType
+    values_per_row: int  # that `compute` holds at once
+    bags: bool
+    width: int  # of the input
+    columns: np.ndarray | None  # the input's features, in the model's order
+    strict: bool  # a bad row is an error; otherwise its outputs are null
+
+    def __call__(self, ids: Any, values: Any) -> Iterator[Any]:
+        """Struct arrays that together have a row for each input row."""
+        column = BagColumn(values) if self.bags else VectorColumn(values)
+        faults = faults_at_width(column, self.width)
+        if faults and self.strict:
+            raise InputError(
+                f"{row_name(ids, min(faults), 'bag' if self.bags else 'row')} {faults[min(faults)]}."
+            )
+        usable, struct = usable_rows(len(values), faults), to_arrow_type(self.fields)
+        for piece in slices_within(column.nbytes + 8 * self.values_per_row, WORK_BYTES):
+            rows = usable[slice(*np.searchsorted(usable, [piece.start, piece.stop]))]
+            if len(rows):
+                outputs = self.compute(self._ordered(column.take(rows)))
+            else:
+                outputs = [pa.array([], field.type) for field in struct]
+            if len(rows) < piece.stop - piece.start:
+                places = np.full(piece.stop - piece.start, -1)
+                places[rows - piece.start] = np.arange(len(rows))
+                outputs = [output.take(pa.array(places, mask=places < 0)) for output in outputs]
+            arrays = [output.cast(field.type) for output, field in zip(outputs, struct, strict=True)]
+            yield pa.StructArray.from_arrays(arrays, fields=list(struct))
+
+    def _ordered(self, x: Any) -> Any:
+        return x if self.columns is None else Bags(x.instances[:, self.columns], x.offsets)
+
+
+def apply_to_rows(
+    spark: SparkSession, function: RowFunction, ids: Column, values: Column, kind: DataType
+) -> Column:
+    """A struct column of the function's fields. `kind` is the type of `values`."""
+
+    def on_arrow(batches: Iterator[tuple[pa.Array, pa.Array]]) -> Iterator[pa.Array]:
+        for batch in batches:
+            yield from function(*batch)
+
+    def on_pandas(batches: Iterator[tuple[pd.Series, pd.Series]]) -> Iterator[pd.DataFrame]:
+        for names, rows in batches:
+            if isinstance(rows, pd.DataFrame):  # a struct
+                absent = pa.array(rows["type"].isna().to_numpy())
+                fields = [pa.array(rows[field.name], field.type) for field in to_arrow_type(kind)]
+                array = pa.StructArray.from_arrays(fields, list(rows.columns), mask=absent)
+            else:
+                array = pa.array(rows, to_arrow_type(kind))
+            for struct in function(pa.array(names, pa.string()), array):
+                yield pa.RecordBatch.from_struct_array(struct).to_pandas()
+
+    functions: Any = F
+    has_arrow = hasattr(F, "arrow_udf") and tuple(map(int, spark.version.split(".")[:2])) >= (4, 1)
+    udf = (
+        functions.arrow_udf(on_arrow, function.fields)
+        if has_arrow
+        else functions.pandas_udf(on_pandas, function.fields)
+    )
+    # Otherwise Spark may run the UDF once more for each filter on its result.
+    return udf.asNondeterministic()(ids, values)
