@@ -15,4 +15,4 @@ _MODULES = {"read_bags": "reader", "write_bags": "writer"}
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(import_module(f"{__name__}.spark.{_MODULES[name]}"), name)
