@@ -14,7 +14,7 @@ import pyarrow as pa
 from spark_miml.errors import InputError
 from spark_miml.io.formats.text import LineError, encoding_of, split_lines
 from spark_miml.io.schema.cells import as_flag, is_number, read_text
-from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, bare
+from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, Header, bare
 from spark_miml.io.schema.options import ReadOptions, listed
 
 UNCLOSED = "a quote that opens here is never closed; the file may be cut short"
@@ -79,6 +79,15 @@ def sniff(
     if not rows:
         raise InputError(f"{path} has no rows of data.")
     return dialect, _columns(rows)
+
+
+def read_table(
+    data: bytes, path: str, options: ReadOptions, known: Iterable[str] = ()
+) -> tuple[Header, pa.Table, np.ndarray]:
+    """A whole file: its header, its columns of text, and each row's line number."""
+    dialect, _ = sniff(data, True, path, options, known)
+    numbers, tables = zip(*batches(split_lines(data, dialect.encoding), dialect, True), strict=True)
+    return Header(dialect.names, path, dialect.has_header), pa.concat_tables(tables), np.concatenate(numbers)
 
 
 def batches(lines: Iterable[str], dialect: Dialect, from_top: bool) -> Iterator[tuple[np.ndarray, pa.Table]]:

@@ -1,6 +1,7 @@
 """Bytes to lines of text, whatever the encoding and the line ends."""
 
 import codecs
+import json
 import logging
 import re
 import unicodedata
@@ -30,6 +31,34 @@ class LineError(Exception):
 
     def within(self, path: str, unit: str = "line") -> InputError:
         return InputError(f"{path}, {unit} {self.line}: {self.cause}.")
+
+
+# Bytes that are not UTF-8, as Python's `surrogateescape` keeps them. Western words have an accent here and
+# there; three such bytes in a row, or a word of two, are another script in a legacy encoding.
+_STRAY_BYTES = re.compile("[\udc80-\udcff]+")
+_NOT_WESTERN = re.compile(
+    "[\udc80-\udcff]{3}|(?<![A-Za-z])[\udca1-\udcfe]{2}(?![A-Za-z])|[\udc81\udc8d\udc8f\udc90\udc9d]"
+)
+
+
+def decode(data: bytes, path: str, encoding: str | None = None, complete: bool = True) -> str:
+    """UTF-8, UTF-16 or Windows-1252 (with a warning) as text, with every line end as a line feed.
+
+    Any other `encoding` must be named. Unless the data is `complete`, its last line is left out.
+    """
+    name = encoding or json.detect_encoding(data)
+    try:
+        text = codecs.getincrementaldecoder(name)("surrogateescape").decode(data, final=complete)
+    except UnicodeError:
+        raise InputError(f"{path} is not {name} text, or is damaged or cut short.") from None
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if not text.isascii() and (stray := _STRAY_BYTES.search(text)):
+        if bad := (_NOT_WESTERN.search(text) if name == "utf-8" and not encoding else stray):
+            cause = f"this is not {encoding or 'UTF-8'} text; save it as UTF-8, or give {spelled('encoding')}"
+            raise LineError(text.count("\n", 0, bad.start()) + 1, cause).within(path)
+        log.warning(f"{path} is not UTF-8; reading it as Windows-1252. If wrong, give {spelled('encoding')}.")
+        text = _STRAY_BYTES.sub(lambda run: run[0].encode(errors="surrogateescape").decode("cp1252"), text)
+    return text if complete else text[: text.rfind("\n") + 1]
 
 
 def encoding_of(head: bytes, given: str | None, path: str) -> str | None:
