@@ -96,7 +96,7 @@ def _comparison(results: Results) -> list[Html]:
         is_best = len(results.runs) > 1 and abs(spread["mean"] - best["mean"]) < 1e-12
         return tag("b", plus_minus(**spread)) if is_best else plus_minus(**spread)
 
-    rows = ([_title(metric), *(cell(name, metric) for name in results.runs)] for metric in METRICS)
+    rows = ([_title(metric), *(cell(name, metric) for name in results.runs)] for metric in METRICS[:8])
     text = "Mean ± standard deviation over the splits. " if len(results.splits) > 1 else ""
     text += "An arrow points the better way, and the best of a row is bold."
     return [tag("p", text), table(["", *map(named, results.runs)], rows)]
@@ -132,7 +132,9 @@ def _paired(results: Results) -> list[Html]:
             "± gives a 95% interval, widened because splits share bags (Nadeau and Bengio's correction); "
             "bold differences exclude 0. The small figures count the splits won and lost.",
         ),
-        table(["", *map(named, others)], ([_title(m), *(cell(name, m) for name in others)] for m in METRICS)),
+        table(
+            ["", *map(named, others)], ([_title(m), *(cell(name, m) for name in others)] for m in METRICS[:8])
+        ),
         tag(
             "p", "Average precision, with a dot for each split, a bar for the interval and a grey line at 0:"
         ),

@@ -1,7 +1,6 @@
 """The results: their statistics, and their forms as JSON, CSV and a terminal table."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from spark_miml.cli.tables import aligned
-from spark_miml.core.metrics import LOSSES, METRICS, MetricSums
+from spark_miml.core.metrics import LOSSES, METRICS, rates
 from spark_miml.experiment.runs import Run
 from spark_miml.experiment.split_file import csv_text
 from spark_miml.io.schema.cells import write_text
@@ -64,7 +63,7 @@ class Results:
     def by_label(self, name: str) -> dict[str, np.ndarray]:
         """Support, predictions, precision and recall, over the test bags of all splits together."""
         confusion = np.sum([list(run["byLabel"].values()) for run in self.runs[name]], axis=0)
-        return MetricSums(0, confusion, Counter(), {}).by_label() | {"predicted": confusion[0] + confusion[1]}
+        return rates(*confusion) | {"predicted": confusion[0] + confusion[1]}
 
     def document(self) -> dict[str, Any]:
         reference = self.best(HEADLINE)
@@ -73,11 +72,11 @@ class Results:
             **self.facts,
             "numFinishedSplits": len(self.splits),
             "summary": {
-                name: {metric: self.spread(name, metric) for metric in METRICS} for name in self.runs
+                name: {metric: self.spread(name, metric) for metric in METRICS[:8]} for name in self.runs
             },
             "pairedWith": reference,
             "paired": {
-                name: {metric: self.paired(name, metric) for metric in METRICS}
+                name: {metric: self.paired(name, metric) for metric in METRICS[:8]}
                 for name in self.runs
                 if name != reference
             },
@@ -93,7 +92,8 @@ class Results:
 
     def table(self) -> str:
         rows = [
-            [metric, *(plus_minus(**self.spread(name, metric)) for name in self.runs)] for metric in METRICS
+            [metric, *(plus_minus(**self.spread(name, metric)) for name in self.runs)]
+            for metric in METRICS[:8]
         ]
         seconds = [f"{self.seconds(name, 'trainSeconds'):.1f}" for name in self.runs]
         return aligned(["", *self.runs], [*rows, ["trainSeconds", *seconds]])

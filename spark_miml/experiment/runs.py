@@ -12,7 +12,7 @@ from spark_miml.core.glocal.summary import GlocalSummary
 from spark_miml.experiment import correlation
 from spark_miml.experiment.corpus import Corpus
 from spark_miml.experiment.plan import Entry
-from spark_miml.ml import MIMLEvaluator
+from spark_miml.ml import MIMLEvaluator, evaluation
 
 Run = dict[str, Any]  # as it stands in results.json
 
@@ -34,7 +34,7 @@ def measure(entry: Entry, train: DataFrame, test: DataFrame, corpus: Corpus) -> 
     spark, start = train.sparkSession, time.perf_counter()
     model = entry.estimator.fit(train)
     trained = time.perf_counter()
-    sums = MIMLEvaluator()._sums(model.transform(test))[0]  # the metrics and the labels' rates in one pass
+    sums = evaluation.measure(MIMLEvaluator(), model.transform(test)).sums
     tested, summary = time.perf_counter(), model.summary
     run = {
         "numSkipped": summary.numSkipped,

@@ -4,19 +4,62 @@ from typing import Any
 
 import numpy as np
 
-from spark_miml.core.metrics import MetricSums
+from spark_miml.core.data.dataset import log
+from spark_miml.core.metrics import AREA_INSTEAD, MetricSums
 from spark_miml.errors import InputError
 from spark_miml.local.labels import number_matrix, signs
 
 
-def evaluate(Y: Any, scores: Any, predictions: Any) -> dict[str, float]:
-    """Every metric of `MIMLEvaluator`, from three matrices of bags × labels."""
-    y, scores = signs(Y, "Y"), number_matrix(scores, "scores")
+def evaluate(Y: Any, scores: Any, predictions: Any, sample_weight: Any = None) -> dict[str, float]:
+    """Every metric of `MIMLEvaluator`, by name.
+
+    Parameters
+    ----------
+    Y : bags × labels; 1 where a label applies, 0 or -1 where it does not, and NaN where that is unknown
+    scores : bags × labels; higher means more likely
+    predictions : bags × labels; 1 where a label is predicted
+    sample_weight : a weight of at least 0 for each bag; 2 counts it twice
+
+    Examples
+    --------
+    >>> found = evaluate([[1, 0], [0, 1], [1, 1]], [[3, 1], [2, 0], [4, 5]], [[1, 0], [1, 0], [1, 1]])
+    >>> found["averagePrecision"], found["areaUnderROC"]
+    (0.75, 0.75)
+    """
+    y, scores, weights = _checked(Y, scores, sample_weight)
     predicted = signs(predictions, "predictions") > 0
-    if not y.shape == scores.shape == predicted.shape:
-        raise InputError(
-            f"Y, scores and predictions differ in shape: {y.shape}, {scores.shape}, {predicted.shape}."
-        )
+    if predicted.shape != y.shape:
+        raise InputError(f"Y and predictions differ in shape: {y.shape}, {predicted.shape}.")
+    sums = MetricSums.of(y, scores, predicted, weights).with_areas(y, scores, weights)
+    metrics = sums.metrics()
+    sums.warn_of_constants()
+    return metrics
+
+
+def default_score(Y: Any, scores: Any, sample_weight: Any = None) -> float:
+    """averagePrecision; or areaUnderROC where that would be 1 for any scores, as with a single label."""
+    y, scores, weights = _checked(Y, scores, sample_weight)
+    sums = MetricSums.of(y, scores, scores >= 0, weights)
+    if sums.ranks_labels:
+        return sums.metrics()["averagePrecision"]
+    sums = sums.with_areas(y, scores, weights)
+    area = sums.metrics()["areaUnderROC"]
+    log.warning(AREA_INSTEAD)
+    sums.warn_of_constants(["areaUnderROC"])
+    return area
+
+
+def _checked(Y: Any, scores: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    y, scores = signs(Y, "Y"), number_matrix(scores, "scores")
+    if y.shape != scores.shape:
+        raise InputError(f"Y and scores differ in shape: {y.shape}, {scores.shape}.")
     if np.isnan(scores).any():
         raise InputError("The scores hold a NaN.")
-    return MetricSums.of(y, scores, predicted).metrics()
+    if sample_weight is None:
+        return y, scores, None
+    weights = number_matrix(sample_weight, "sample_weight")
+    if weights.shape != (len(y), 1) or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise InputError(
+            f"sample_weight must hold a finite number of at least 0 for each of {len(y):,} bags."
+        )
+    return y, scores, weights.ravel()

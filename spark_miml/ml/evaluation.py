@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import numpy as np
 from pyspark.ml.evaluation import Evaluator
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from spark_miml.core.metrics import LOSSES, METRICS, MetricSums
+from spark_miml.core.data.dataset import log
+from spark_miml.core.metrics import AREA_INSTEAD, AREAS, LOSSES, METRICS, MetricSums
 from spark_miml.core.params import Rule, one_of
 from spark_miml.errors import InputError
 from spark_miml.io.schema.bag_table import LABEL_NAMES_KEY
@@ -18,12 +21,15 @@ from spark_miml.ml.classifier import label_columns
 from spark_miml.ml.columns import (
     LabelType,
     as_text,
+    column,
     field,
+    find,
     label_field,
     label_sets,
     vector_input,
+    wrong_type,
 )
-from spark_miml.ml.params import IdParams, LabelParams, Setting
+from spark_miml.ml.params import OPTIONAL_COLUMN, IdParams, LabelParams, Setting
 from spark_miml.ml.persistence import Persistent
 from spark_miml.rdd.evaluation import metric_sums
 
@@ -39,9 +45,26 @@ def _labels(value: Any) -> list[Any] | None:
 
 
 class MIMLEvaluator(IdParams, LabelParams, Persistent, Evaluator):
-    """Evaluates scores and predicted labels in one pass.
+    """Evaluates scores and predicted labels in one pass, for several labels a row or for one class.
 
-    Unknown entries, unlabelled rows and rows without scores are left out. A tie counts against the model.
+    Unknown entries, unlabelled rows and rows without scores are left out.
+
+    Parameters
+    ----------
+    metricName : the metric that `evaluate` returns. Left unset it is averagePrecision, but areaUnderROC for
+        two classes, and wherever no row has both a true and a false label, as with a single label
+    labelCol, unknownLabelsCol : the true labels, as an array or one class; and those that nobody checked
+    rawPredictionCol, predictionCol : the model's scores and its predicted labels or class
+    weightCol : a column of weights; 2 counts a row twice
+    labels : the labels in the order of the scores, if that column has lost its metadata
+    idCol : the column that names a row in messages
+
+    Examples
+    --------
+    >>> rows = [(["a"], [0.9, 0.2], ["a"]), (["b"], [0.6, 0.4], ["a"])]
+    >>> scored = spark.createDataFrame(rows, ["labels", "rawPrediction", "prediction"])
+    >>> MIMLEvaluator(labels=["a", "b"]).evaluate(scored)
+    0.75
     """
 
     metricName = Setting("the metric that evaluate() returns", "averagePrecision", one_of(*METRICS))
@@ -50,55 +73,119 @@ class MIMLEvaluator(IdParams, LabelParams, Persistent, Evaluator):
         None,
         Rule("a list of distinct strings or numbers", _labels),
     )
+    weightCol = Setting("a column of weights; 2 counts a row twice", "", OPTIONAL_COLUMN)
+
+    _explained_default = False
 
     def isLargerBetter(self) -> bool:
         return self.getMetricName() not in LOSSES
 
     def _evaluate(self, dataset: DataFrame) -> float:
-        return self.evaluateAll(dataset)[self.getMetricName()]
+        name, automatic = self.getMetricName(), not self.isSet("metricName")
+        count = len(_label_names(self, dataset))
+        two_classes = count == 2 and _is_scalar(dataset, self.getPredictionCol())
+        sums = measure(self, dataset, areas=name in AREAS or (automatic and (count == 1 or two_classes))).sums
+        if automatic and (two_classes or not sums.ranks_labels):
+            name = "areaUnderROC"
+            sums = measure(self, dataset).sums if sums.areas is None else sums
+            if not self._explained_default:  # a tuner asks many times
+                log.warning("Two classes are compared by areaUnderROC." if two_classes else AREA_INSTEAD)
+                self._explained_default = True
+        if name == "accuracy" and not sums.one_class:
+            raise InputError("accuracy needs one class in each row. For sets of labels, use subsetAccuracy.")
+        sums.warn_of_constants([name])
+        return sums.metrics()[name]
 
     def evaluateAll(self, dataset: DataFrame) -> dict[str, float]:
-        """Every metric, by name."""
-        return self._sums(dataset)[0].metrics()
+        """Every metric, by name; `accuracy` only where each row has one class."""
+        sums = measure(self, dataset).sums
+        sums.warn_of_constants()
+        return sums.metrics()
 
-    def evaluateByLabel(self, dataset: DataFrame) -> DataFrame:
-        """A row for each label: `label`, `support`, `precision`, `recall` and `f1`."""
-        sums, labels, kind = self._sums(dataset)
-        rates = sums.by_label()
-        schema = T.StructType().add("label", kind.carrier)
-        for name in rates:
-            schema.add(name, "long" if name == "support" else "double")
-        rows = zip(
-            [*labels, *sorted(sums.unseen)], *(values.tolist() for values in rates.values()), strict=True
-        )
-        table = dataset.sparkSession.createDataFrame(list(rows), schema)
-        return table.withColumn("label", F.col("label").cast(kind.name))
+    def evaluateByLabel(self, dataset: DataFrame, areas: bool = False) -> DataFrame:
+        """A row for each label: `label`, `support`, `precision`, `recall` and `f1`.
 
-    def _sums(self, df: DataFrame) -> tuple[MetricSums, list[Any], LabelType]:
-        scores = vector_input(df, self.getRawPredictionCol())
-        labels = self.getLabels() or field(df, self.getRawPredictionCol(), "vector").metadata.get(
-            LABEL_NAMES_KEY
-        )
-        if not labels:
-            raise InputError(
-                f"Column {self.getRawPredictionCol()!r} has lost the names of its labels. "
-                "Set the evaluator's labels to model.labels."
-            )
-        kind = label_field(df, self.getPredictionCol())[1]
-        if isinstance(labels[0], str) != (kind.name == "string"):
-            raise InputError(
-                f"The labels are like {labels[0]!r}, but the predictions are of type array<{kind.name}>."
-            )
-        if not isinstance(labels[0], str):
-            labels = list(map(float if isinstance(kind.carrier, T.DoubleType) else int, labels))
+        `areaUnderROC` and `areaUnderPR` follow if `areas` is true, or if `metricName` is one of them.
+        """
+        found = measure(self, dataset, areas or self.getMetricName() in AREAS)
+        rows = found.by_label()
+        schema = T.StructType().add("label", found.label_type.carrier)
+        for name in list(rows[0])[1:]:
+            schema.add(name, "long" if name == "support" and not self.getWeightCol() else "double")
+        table = dataset.sparkSession.createDataFrame([tuple(row.values()) for row in rows], schema)
+        return table.withColumn("label", F.col("label").cast(found.label_type.name))
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """All that one pass over scored rows tells."""
+
+    sums: MetricSums
+    calibration: np.ndarray | None  # see `calibration_sums`
+    labels: list[Any]
+    label_type: LabelType
+
+    def by_label(self) -> list[dict[str, Any]]:
+        """A record for each label, with None for an area that is not defined."""
         columns = {
-            "id": as_text(df, self.getIdCol(), required=self.isSet("idCol")),
-            "scores": scores.values,
-            "predicted": label_sets(df, self.getPredictionCol(), kind),
-            **label_columns(self, df, kind),
+            name: np.where(np.isnan(values), None, values).tolist()  # type: ignore[call-overload]
+            for name, values in self.sums.by_label().items()
         }
-        return (
-            metric_sums(df.select(*(value.alias(name) for name, value in columns.items())), labels),
-            labels,
-            kind,
+        return [
+            {"label": label} | {name: values[j] for name, values in columns.items()}
+            for j, label in enumerate([*self.labels, *sorted(self.sums.unseen)])
+        ]
+
+
+def measure(
+    evaluator: MIMLEvaluator, df: DataFrame, areas: bool = True, probability_col: str | None = None
+) -> Measurement:
+    """One pass over the columns that the evaluator names."""
+    scores, labels = vector_input(df, evaluator.getRawPredictionCol()), _label_names(evaluator, df)
+    df = _with_label_sets(df, [evaluator.getLabelCol(), evaluator.getPredictionCol()])
+    kind = label_field(df, evaluator.getPredictionCol())[1]
+    if isinstance(labels[0], str) != (kind.name == "string"):
+        raise InputError(f"The labels are like {labels[0]!r}, but the predictions are of type {kind.name}.")
+    if not isinstance(labels[0], str):
+        labels = list(map(float if isinstance(kind.carrier, T.DoubleType) else int, labels))
+    columns = {
+        "id": as_text(df, evaluator.getIdCol(), required=evaluator.isSet("idCol")),
+        "scores": scores.values,
+        "predicted": label_sets(df, evaluator.getPredictionCol(), kind),
+        **label_columns(evaluator, df, kind),
+    }
+    if evaluator.getWeightCol():
+        columns["weight"] = _weights(df, evaluator.getWeightCol())
+    if probability_col:
+        columns["probabilities"] = vector_input(df, probability_col).values
+    selected = df.select(*(value.alias(name) for name, value in columns.items()))
+    return Measurement(*metric_sums(selected, labels, areas), labels, kind)
+
+
+def _label_names(evaluator: MIMLEvaluator, df: DataFrame) -> list[Any]:
+    name = evaluator.getRawPredictionCol()
+    labels = evaluator.getLabels() or field(df, name, "vector").metadata.get(LABEL_NAMES_KEY)
+    if not labels:
+        raise InputError(
+            f"Column {name!r} has lost the names of its labels. Set the evaluator's labels to model.labels."
         )
+    return labels
+
+
+def _is_scalar(df: DataFrame, name: str) -> bool:
+    found = find(df, name)
+    return found is not None and isinstance(found.dataType, T.StringType | T.NumericType)
+
+
+def _with_label_sets(df: DataFrame, names: list[str]) -> DataFrame:
+    """Each of these columns that holds one class becomes a set of one label; a null stays unknown."""
+    scalars = [field(df, name, "").name for name in names if _is_scalar(df, name)]
+    sets = {name: F.when(column(name).isNotNull(), F.array(column(name))) for name in scalars}
+    return df.withColumns(sets) if sets else df
+
+
+def _weights(df: DataFrame, name: str) -> Column:
+    found = field(df, name, "number")
+    if not isinstance(found.dataType, T.NumericType):
+        raise wrong_type(found, "number")
+    return column(found.name).cast("double")

@@ -1,65 +1,136 @@
-"""Sums the metrics over a DataFrame, in one pass."""
+"""Sums the metrics over a DataFrame, in one pass.
 
-import functools
+Each partition sends its sums as pickled parts. Where areas are wanted, each label's curve is a part of its
+own, and a shuffle merges the parts on the executors: the driver could not hold every partition's curves.
+"""
+
+from __future__ import annotations
+
 import pickle
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from spark_miml.core.areas import Curve, label_curves
 from spark_miml.core.data.blocks import dense, row_slices
-from spark_miml.core.metrics import MetricSums
+from spark_miml.core.metrics import NOTHING_KNOWN, MetricSums, calibration_sums
 from spark_miml.errors import InputError
 from spark_miml.io.arrow import VectorColumn, label_entries, positions_in, row_name
 from spark_miml.rdd.workers import collect
 
+_SUMS, _CALIBRATION = -1, -2  # the keys of these two parts; a curve's key is its label's position
+_SCHEMA = "key long, part binary"
+_CURVES_PER_TASK = 50
+_CURVE_ENTRIES = 4_000_000  # scores that are gathered before they are merged into the curves
 
-def metric_sums(df: DataFrame, labels: Sequence[Any]) -> MetricSums:
-    """`df` has `id`, `scores`, `predicted`, `labels` and perhaps `unknown`."""
+
+class _ScoredRows(NamedTuple):
+    y: np.ndarray
+    scores: np.ndarray
+    weights: np.ndarray
+
+
+def metric_sums(df: DataFrame, labels: Sequence[Any], areas: bool) -> tuple[MetricSums, np.ndarray | None]:
+    """The metrics' sums, and the calibration's if there are probabilities.
+
+    `df` has `id`, `scores`, `predicted` and `labels`, and perhaps `unknown`, `weight` and `probabilities`.
+    """
     vocabulary = {label: j for j, label in enumerate(labels)}
 
-    def partition_sums(batches: Iterator[Any]) -> Iterator[Any]:
-        total = None
-        for batch in batches:
-            # Not filtered in SQL: a filter would run a deterministic upstream UDF twice.
-            batch = batch.filter(batch["scores"].is_valid()) if batch["scores"].null_count else batch
-            batch = batch.filter(batch["labels"].is_valid())
-            for rows in row_slices(batch.num_rows, 8 * len(vocabulary)):
-                sums = _sums(batch[rows], vocabulary)
-                total = total.merge(sums) if total else sums
-        if total:
-            yield pa.RecordBatch.from_arrays([pa.array([pickle.dumps(total)], pa.binary())], ["sums"])
+    def summarise(batches: Iterator[Any]) -> Iterator[Any]:
+        return _pickled(_merged(_parts(batches, vocabulary, areas)))
 
-    parts = [pickle.loads(row[0]) for row in collect(df.mapInArrow(partition_sums, "sums binary"))]
-    if not parts:
-        raise InputError("There is nothing to evaluate: no scored row has a known label.")
-    return functools.reduce(MetricSums.merge, parts)
+    def finish(batches: Iterator[Any]) -> Iterator[Any]:
+        rows = (row for batch in batches for row in zip(*batch.columns, strict=True))
+        parts = _merged((key.as_py(), pickle.loads(part.as_py())) for key, part in rows)
+        return _pickled({key: part.areas() if key >= 0 else part for key, part in parts.items()})
+
+    sent = df.mapInArrow(summarise, _SCHEMA)
+    if areas:
+        sent = sent.repartition(1 + len(labels) // _CURVES_PER_TASK, "key").mapInArrow(finish, _SCHEMA)
+    parts = _merged((key, pickle.loads(part)) for key, part in collect(sent))
+    if not parts or not parts[_SUMS].rows:
+        raise InputError(NOTHING_KNOWN)
+    found = np.array([parts[j] for j in range(len(labels))]) if areas else None
+    return replace(parts[_SUMS], areas=found), parts.get(_CALIBRATION)
 
 
-def _sums(batch: Any, vocabulary: dict[Any, int]) -> MetricSums:
-    shape = batch.num_rows, len(vocabulary)
+def _merged(parts: Iterable[tuple[int, Any]]) -> dict[int, Any]:
+    totals: dict[int, Any] = {}
+    for key, part in parts:
+        if key in totals:
+            part = totals[key] + part if key == _CALIBRATION else totals[key].merge(part)
+        totals[key] = part
+    return totals
 
-    def refuse(faults: dict[int, str]) -> None:
-        if faults:
-            raise InputError(f"{row_name(batch['id'], min(faults), 'row')} {faults[min(faults)]}.")
 
+def _pickled(parts: dict[int, Any]) -> Iterator[Any]:
+    for key, part in parts.items():
+        yield pa.RecordBatch.from_pydict({"key": [key], "part": [pickle.dumps(part)]})
+
+
+def _parts(batches: Iterator[Any], vocabulary: dict[Any, int], areas: bool) -> Iterator[tuple[int, Any]]:
+    waiting: list[_ScoredRows] = []
+    for batch in batches:
+        # Not filtered in SQL: a filter would run a deterministic upstream UDF twice.
+        batch = batch.filter(batch["scores"].is_valid()) if batch["scores"].null_count else batch
+        batch = batch.filter(batch["labels"].is_valid())
+        for piece in row_slices(batch.num_rows, 8 * len(vocabulary)):
+            rows, sums = _read(batch[piece], vocabulary)
+            yield _SUMS, sums
+            if "probabilities" in batch.schema.names:
+                probabilities = _matrix(batch[piece], "probabilities", len(vocabulary))
+                yield _CALIBRATION, calibration_sums(rows.y, probabilities, rows.weights)
+            if areas:
+                waiting.append(rows)
+            if sum(each.y.size for each in waiting) > _CURVE_ENTRIES:
+                yield from enumerate(_curves(waiting))
+                waiting = []
+    if waiting:
+        yield from enumerate(_curves(waiting))
+
+
+def _curves(pieces: list[_ScoredRows]) -> Iterator[Curve]:
+    y, scores, weights = map(np.concatenate, zip(*pieces, strict=True))
+    return (curve.pooled() for curve in label_curves(y, scores, weights))
+
+
+def _refuse(batch: Any, faults: dict[int, str]) -> None:
+    if faults:
+        raise InputError(f"{row_name(batch['id'], min(faults), 'row')} {faults[min(faults)]}.")
+
+
+def _matrix(batch: Any, name: str, width: int) -> np.ndarray:
+    column = VectorColumn(batch[name])
+    wrong = np.flatnonzero(column.widths != width).tolist()
+    _refuse(
+        batch, {row: f"has {column.widths[row]} {name} for {width} labels" for row in wrong} | column.faults
+    )
+    return dense(column.take(np.arange(batch.num_rows)))
+
+
+def _read(batch: Any, vocabulary: dict[Any, int]) -> tuple[_ScoredRows, MetricSums]:
     def indicator(name: str) -> tuple[np.ndarray, set[tuple[int, Any]]]:
         """A column's entries in the vocabulary, and its other (row, label) pairs."""
         rows, codes, found, faults = label_entries(batch[name])
-        refuse(faults)
-        columns, marks = positions_in(found, vocabulary)[codes], np.zeros(shape, bool)
+        _refuse(batch, faults)
+        columns, marks = positions_in(found, vocabulary)[codes], np.zeros(scores.shape, bool)
         seen = columns >= 0
         marks[rows[seen], columns[seen]] = True
         return marks, {(row, found[code]) for row, code in zip(rows[~seen], codes[~seen], strict=True)}
 
-    scores = VectorColumn(batch["scores"])
-    wrong = np.flatnonzero(scores.widths != shape[1]).tolist()
-    refuse({row: f"has {scores.widths[row]} scores for {shape[1]} labels" for row in wrong} | scores.faults)
+    scores = _matrix(batch, "scores", len(vocabulary))
     true, unseen = indicator("labels")
     unknown = indicator("unknown")[0] if "unknown" in batch.schema.names else False
-    y = np.where(true, 1, np.where(unknown, 0, -1))
-    counts = np.bincount(np.array([row for row, _ in unseen], np.int64), minlength=shape[0])
-    values = dense(scores.take(np.arange(shape[0])))
-    return MetricSums.of(y, values, indicator("predicted")[0], counts, [label for _, label in unseen])
+    y = np.where(true, 1, np.where(unknown, 0, -1)).astype(np.int8)
+    weights = np.ones(len(y), np.int64)
+    if "weight" in batch.schema.names:
+        weights = batch["weight"].to_numpy(zero_copy_only=False)
+        bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0))).tolist()
+        _refuse(batch, dict.fromkeys(bad, "has a weight that is not a finite number of at least 0"))
+    sums = MetricSums.of(y, scores, indicator("predicted")[0], weights, unseen)
+    return _ScoredRows(y, scores, weights), sums
