@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-import posixpath
-import tempfile
-from pathlib import Path
 from typing import Any, Self
 
-from pyspark.errors import AnalysisException
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import SparkSession
 
 from spark_miml.errors import InputError
+from spark_miml.io.spark.connect_folder import ConnectFolder
 from spark_miml.io.spark.frames import is_connect
 from spark_miml.io.spark.hadoop import FileSystem
-from spark_miml.io.storage.model_format import (
-    METADATA,
-    SavedStage,
-    is_saved_stage,
-    parse_metadata,
-    read_stage,
-    write_stage,
-)
-from spark_miml.io.storage.publish import locate, publishing
+from spark_miml.io.storage.model_folder import FilesFolder, ModelFolder
+from spark_miml.io.storage.model_format import SavedStage, load_stage, save_stage
 from spark_miml.ml.params import StageParams
 
 
@@ -76,7 +66,7 @@ class _Writer(MLWriter):
         self._stage = stage
 
     def save(self, path: str) -> None:
-        """Write aside and publish at the end. MLWriter's own `save` deletes the old model first."""
+        """MLWriter's own `save` would delete the old model first."""
         stage, path = self._stage, str(path)
         params, defaults = (
             {p.name: v for p, v in each.items()} for each in (stage._paramMap, stage._defaultParamMap)
@@ -84,13 +74,7 @@ class _Writer(MLWriter):
         saved = SavedStage(
             stage._saved_name(), stage.uid, params, defaults, stage._to_state(), self.sparkSession.version
         )
-        fs = FileSystem(self.sparkSession, path)
-        with (
-            publishing(fs, path, self.shouldOverwrite, is_saved_stage) as staging,
-            tempfile.TemporaryDirectory() as work,
-        ):
-            write_stage(saved, Path(work, "stage"))
-            fs.upload(str(Path(work, "stage")), staging)
+        save_stage(saved, _folder(self.sparkSession, path), self.shouldOverwrite)
 
     def saveImpl(self, path: str) -> None:
         self.save(path)
@@ -106,37 +90,8 @@ class _Reader(MLReader[Any]):
 
 
 def fetch_stage(spark: SparkSession, path: str) -> SavedStage:
-    with tempfile.TemporaryDirectory() as work:
-        folder = Path(work, "stage")
-        (_download_over_connect if is_connect(spark) else _download)(spark, path, folder)
-        return read_stage(folder, path)
+    return load_stage(_folder(spark, path))
 
 
-def _download(spark: SparkSession, path: str, folder: Path) -> None:
-    fs = FileSystem(spark, path)
-    try:
-        found = locate(fs, path)
-        if not fs.exists(found):
-            raise InputError(f"There is no model at {path}.")
-        metadata = posixpath.join(found, METADATA)  # checked first, so that no unrelated folder is copied
-        parse_metadata(fs.read_bytes(metadata, 2**26) if fs.exists(metadata) else None, path)
-        fs.download(found, str(folder))
-    except OSError as error:
-        raise InputError(f"Cannot read the model at {path}: {error}.") from None
-
-
-def _download_over_connect(spark: SparkSession, path: str, folder: Path) -> None:
-    def fetch(name: str) -> bytes | None:
-        try:
-            rows = (
-                spark.read.format("binaryFile").load(posixpath.join(path, name)).select("content").collect()
-            )
-        except AnalysisException:
-            return None  # reading the folder then says which file is missing
-        content = bytes(rows[0][0]) if rows else b""
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
-        return content
-
-    for name in parse_metadata(fetch(METADATA), path)["files"]:
-        fetch(name)
+def _folder(spark: SparkSession, path: str) -> ModelFolder:
+    return ConnectFolder(spark, path) if is_connect(spark) else FilesFolder(FileSystem(spark, path), path)

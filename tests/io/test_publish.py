@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from spark_miml import InputError
-from spark_miml.io.storage.publish import LocalFileSystem, check_target, locate, publishing
+from spark_miml.io.storage.publish import LocalFileSystem, check_finished, check_target, locate, publishing
 
 
 def is_ours(fs, path):
-    return fs.exists(f"{path}/mark")
+    return fs.exists(f"{path}/mark") or fs.exists(f"{path}/_spark_miml_unfinished")
 
 
 def publish(fs, path, text, overwrite=True):
@@ -88,7 +88,7 @@ class Killed(BaseException):
 
 
 class Dying(LocalFileSystem):
-    """Stops for good at its n-th change; a deletion then stops half way."""
+    """Stops for good at its n-th change; a deletion or a write then stops half way."""
 
     def __init__(self, changes):
         self.changes = changes
@@ -106,8 +106,14 @@ class Dying(LocalFileSystem):
         self.step()
         super().rename(source, target)
 
+    def write_bytes(self, path, data):
+        if self.changes == 1:  # one more change makes the folder
+            LocalFileSystem().write_bytes(path, data[: len(data) // 2])
+        self.step()
+        super().write_bytes(path, data)
+
     def delete(self, path):
-        if self.changes == 0:
+        if self.changes == 0 and os.path.isdir(path):
             Path(path, "data").unlink(missing_ok=True)
         self.step()
         super().delete(path)
@@ -137,3 +143,63 @@ def test_a_kill_at_any_step_of_two_runs_leaves_a_whole_result(tmp_path):
             if not died:
                 break
     assert {("old", True), ("old", False), ("new", True), ("newer", True)} <= seen
+
+
+def test_on_an_object_store_a_kill_leaves_a_whole_result_or_one_that_is_refused(tmp_path):
+    class Store(Dying):
+        renames_folders = False
+
+        def rename(self, source, target):
+            assert not os.path.isdir(source)
+            super().rename(source, target)
+
+    out, seen = tmp_path / "out", set()
+    for changes in count():
+        publish(Store(99), out, "old")
+        assert os.listdir(tmp_path) == ["out"]
+        try:
+            publish(Store(changes), out, "new")
+            break
+        except Killed:
+            try:
+                check_finished(LocalFileSystem(), str(out))
+            except InputError:
+                seen.add("refused")
+            else:
+                assert contents(out)["mark"] == contents(out)["data"]
+                seen.add(contents(out)["data"])
+    assert seen == {"old", "refused", "new"}
+
+
+def test_a_run_whose_files_another_removed_says_so(tmp_path):
+    def overtaken():
+        with publishing(LocalFileSystem(), str(tmp_path / "out"), True, is_ours) as staging:
+            os.mkdir(staging)
+            publish(LocalFileSystem(), tmp_path / "out", "second")
+            Path(staging, "data").write_text("first")
+
+    with pytest.raises(InputError, match="Another run"):
+        overtaken()
+
+
+def test_a_parquet_output_knows_its_own_files(spark, tmp_path):
+    from spark_miml.io.spark.outputs import BAGS, writing
+
+    def write():
+        with writing(spark.range(1), str(out), True, BAGS) as output:
+            output.parquet(spark.range(4, numPartitions=2))
+
+    out = tmp_path / "out"
+    write()
+    for name in (".git/HEAD", "_notes.txt", "part-mine.parquet"):
+        (out / name).parent.mkdir(exist_ok=True)
+        (out / name).write_text("mine")
+        with pytest.raises(InputError, match=f"also holds {name}"):
+            write()
+        (out / name).unlink()
+    (out / BAGS.marker).write_text("")  # as the first release left it
+    write()
+    check_finished(LocalFileSystem(), str(out))
+    next(out.glob("part-*")).unlink()
+    with pytest.raises(InputError, match="is incomplete: part-"):
+        check_finished(LocalFileSystem(), str(out))

@@ -17,7 +17,8 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 @pytest.fixture
 def saved(tmp_path):
-    return shutil.copytree(FIXTURES / f"format-{FORMAT_VERSION}/MIMLGlocalModel", tmp_path / "model")
+    local.load_model(FIXTURES / "format-1/MIMLGlocalModel").save(tmp_path / "model")
+    return tmp_path / "model"
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -40,10 +41,13 @@ def test_every_format_opens_and_scores_as_it_did(spark, version):
 
 def test_a_model_can_be_read_and_applied_with_json_and_parquet_alone(saved):
     def array(entry):
-        values = [pq.read_table(saved / name)["value"].to_numpy() for name in entry["$array"]["files"]]
-        return np.concatenate(values).reshape(entry["$array"]["shape"])
+        entry = entry["$array"]
+        data = b"".join(row["bytes"] for row in pieces if row["array"] == entry["number"])
+        return np.frombuffer(data, entry["dtype"]).reshape(entry["shape"])
 
-    state = json.loads((saved / "state.json").read_text())
+    metadata = json.loads((saved / "metadata/part-00000").read_text())
+    pieces = [row for name in metadata["files"] for row in pq.read_table(saved / name).to_pylist()]
+    state = metadata["state"]
     embedding, bags = state["embedding"], [np.arange(8.0).reshape(2, 4)]
     medoids = np.split(array(embedding["medoids"]["instances"]), array(embedding["medoids"]["offsets"])[1:-1])
     scaled = [
@@ -72,11 +76,8 @@ def edit(path, old, new):
             lambda p: edit(p / "metadata/part-00000", b'"formatVersion": ', b'"formatVersion": 9'),
             "newer than",
         ),
-        (lambda p: (p / "state.json").unlink(), "state.json is missing"),
-        (
-            lambda p: edit(p / "arrays/head.slopes-00000.parquet", b"PAR1", b"PAR2"),
-            "head.slopes.* does not match",
-        ),
+        (lambda p: next(p.glob("data-*/*")).unlink(), "parquet is missing"),
+        (lambda p: edit(next(p.glob("data-*/*")), b"PAR1", b"PAR2"), "parquet does not match"),
     ],
 )
 def test_a_broken_model_is_refused_with_the_reason(spark, saved, damage, reason):

@@ -2,8 +2,10 @@
 
 import os
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from py4j.protocol import Py4JJavaError
@@ -13,6 +15,7 @@ from pyspark.sql import SparkSession
 from spark_miml.errors import InputError
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
+_RENAMES_FOLDERS = ("file", "hdfs", "viewfs", "webhdfs", "swebhdfs")  # any other may be an object store
 _CHUNK = 8 << 20
 
 
@@ -40,7 +43,9 @@ class FileSystem:
                 fs = root.getFileSystem(self._conf)
         except OSError as error:
             raise InputError(f"Cannot open {path}: {error}.") from None
-        self.is_local: bool = fs.getUri().getScheme() == "file"
+        self._scheme = fs.getUri().getScheme()
+        self.is_local: bool = self._scheme == "file"
+        self.renames_folders: bool = self._scheme in _RENAMES_FOLDERS
         self._fs = self._local if self.is_local else fs
 
     def absolute(self, path: str) -> str:
@@ -103,7 +108,12 @@ class FileSystem:
 
     def read_bytes(self, path: str, limit: int) -> bytes:
         """The first `limit` bytes."""
-        count = min(limit, self.size(path))
+        size = self.size(path)
+        count = min(limit, size)
+        if count == size > _CHUNK // 8:  # a copy is many times faster than py4j
+            with tempfile.TemporaryDirectory() as work:
+                self.download(path, os.path.join(work, "file"))
+                return Path(work, "file").read_bytes()
         with _as_os_error():
             stream = self._fs.open(self._path(path))
             try:
@@ -112,12 +122,21 @@ class FileSystem:
             finally:
                 stream.close()
 
+    def write_bytes(self, path: str, data: bytes) -> None:
+        """Make or replace a file, and the folders above it."""
+        with tempfile.TemporaryDirectory() as work:
+            Path(work, "file").write_bytes(data)
+            self.upload(os.path.join(work, "file"), path)
+
     def _copy(self, source_fs: Any, source: Any, target_fs: Any, target: Any) -> None:
         with _as_os_error():
             if not self._hadoop.FileUtil.copy(source_fs, source, target_fs, target, False, self._conf):
                 raise OSError(f"{source} cannot be copied to {target}")
 
     def _path(self, path: str) -> Any:
+        # The folder above hdfs://host/model is hdfs://host, which Hadoop does not take for the root.
+        if re.fullmatch(rf"{re.escape(self._scheme)}:(//[^/]*)?", path):
+            path += "/"
         if self.is_local and not _SCHEME.match(path):
             path = os.path.abspath(os.path.expanduser(path))
         return self._path_class(path)
@@ -128,6 +147,8 @@ def _as_os_error() -> Iterator[None]:
     try:
         yield
     except Py4JJavaError as error:
-        raise OSError(str(error.java_exception.getMessage()).partition("\n")[0]) from error
+        cause = error.java_exception
+        kind = FileNotFoundError if "FileNotFound" in cause.getClass().getName() else OSError
+        raise kind(str(cause.getMessage()).partition("\n")[0]) from error
     except PySparkException as error:
         raise OSError(str(error).partition("\n")[0]) from error

@@ -3,7 +3,6 @@
 import codecs
 import posixpath
 import re
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,14 +15,16 @@ from spark_miml.io.formats.detection import HEAD_BYTES, is_hidden
 from spark_miml.io.schema.cells import write_text
 from spark_miml.io.spark.frames import Batches, by_position
 from spark_miml.io.spark.hadoop import FileSystem
-from spark_miml.io.storage.publish import Files, check_target, publishing
+from spark_miml.io.storage import publish
+from spark_miml.io.storage.publish import Files
 
 POSITION = "_position"
+_SPARK_PART = re.compile(r"part-\d{5}-[\w.-]{36,}\.parquet")
 
 
 @dataclass(frozen=True)
 class Kind:
-    """A kind of output: the empty file that marks its Parquet folders, and how its text files begin."""
+    """A kind of output: the file that marks its Parquet folders, and how its text files begin."""
 
     marker: str
     csv_header: bytes
@@ -31,14 +32,26 @@ class Kind:
 
     def is_ours(self, fs: Files, path: str) -> bool:
         if fs.is_dir(path):
-            names = fs.list(path)
-            return self.marker in names and all(is_hidden(name) or name.startswith("part-") for name in names)
+            return self._is_our_folder(fs, path)
         start = fs.read_bytes(path, HEAD_BYTES)
         is_csv = start.startswith(codecs.BOM_UTF8)
         return not start or bool(re.match(self.csv_header if is_csv else self.jsonl_line, start))
 
+    def _is_our_folder(self, fs: Files, path: str) -> bool:
+        markers = {self.marker, publish.UNFINISHED}
+        present = markers & set(fs.list(path))
+        if not present:
+            return False
+        # An unfinished folder has no list of its files, and the first release left the marker empty.
+        listed = present == {self.marker} and publish.marked_files(fs, posixpath.join(path, self.marker))
+        for name in publish.walk(fs, path):
+            is_data = name in listed if listed else _SPARK_PART.fullmatch(name)
+            if not (is_data or name in markers or publish.is_side_file(name)):
+                raise publish.not_ours(path, name)
+        return True
+
     def check_target(self, fs: Files, path: str, overwrite: bool) -> None:
-        check_target(fs, path, overwrite, self.is_ours)
+        publish.check_target(fs, path, overwrite, self.is_ours)
 
 
 BAGS = Kind("_spark_miml_bags", rb'.{3}"id"[,\t].*[,\t]"label(s"\r|:)', rb'\{("id":.*,)?"bag":')
@@ -49,7 +62,7 @@ SCORES = Kind("_spark_miml_scores", rb'.*"prediction"[^\n]"(probability|score):'
 def writing(df: DataFrame, path: str, overwrite: bool, kind: Kind) -> Iterator["Output"]:
     """Whatever the block writes to the output appears at `path` whole, or not at all."""
     fs = FileSystem(df.sparkSession, path)
-    with publishing(fs, path, overwrite, kind.is_ours) as staging:
+    with publish.publishing(fs, path, overwrite, kind.is_ours) as staging:
         yield Output(fs, staging, kind)
 
 
@@ -63,8 +76,8 @@ class Output:
 
     def parquet(self, df: DataFrame) -> None:
         df.write.parquet(self.path)
-        with tempfile.NamedTemporaryFile() as empty:
-            self.fs.upload(empty.name, posixpath.join(self.path, self.kind.marker))
+        names = "".join(f"{name}\n" for name in self.fs.list(self.path) if not is_hidden(name))
+        self.fs.write_bytes(posixpath.join(self.path, self.kind.marker), names.encode())
 
     def jsonl(self, df: DataFrame, fields: Sequence[Column], first_line_extra: str = "") -> None:
         """`first_line_extra` is JSON members that only the first object carries."""
