@@ -10,7 +10,6 @@ from spark_miml.core.data.bags import Bags
 from spark_miml.core.data.dataset import Dataset, Limits
 from spark_miml.core.data.synthetic import BagGenerator
 from spark_miml.core.distances.set_kernel import SetKernel
-from spark_miml.core.distances.tiles import TileShape
 from spark_miml.core.learners import svm
 from spark_miml.core.learners.svm import SvmSettings, train_svm, train_svm_plus
 from spark_miml.core.params import MedoidSettings
@@ -29,11 +28,12 @@ def mean_kernel(left, right, gamma):
     return by_pairs(lambda d: np.exp(-gamma * d**2).mean(), left, right)
 
 
-@pytest.mark.parametrize("tile", [None, TileShape(4, 6), TileShape(16, 32, padding=0.5)])
 @pytest.mark.parametrize("sizes", [((1, 1), (1, 1)), ((1, 1), (1, 12)), ((1, 12), (1, 1)), ((1, 12), (2, 9))])
-def test_the_set_kernel_is_the_mean_over_instance_pairs(tile, sizes):
+def test_the_set_kernel_is_the_mean_over_instance_pairs(sizes):
     left, right = (BagGenerator(sizes=each, width=3, seed=i).take(23)[0] for i, each in enumerate(sizes))
-    np.testing.assert_allclose(SetKernel(right, 0.3, tile)(left), mean_kernel(left, right, 0.3), rtol=1e-10)
+    np.testing.assert_allclose(
+        SetKernel(right, 0.3, float64=True)(left), mean_kernel(left, right, 0.3), rtol=1e-10
+    )
 
 
 def test_mimlsvm_is_an_rbf_svm_on_distances_to_its_medoids():

@@ -11,7 +11,6 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from spark_miml import InputError
 from spark_miml.cli.demo import digit_bags, indicator
-from spark_miml.core.distances.tiles import TileShape
 from spark_miml.local import MIMLGlocalClassifier, load_model
 from tests.samples import labelled_bags
 
@@ -125,9 +124,7 @@ def test_probabilities_are_calibrated_on_new_bags(training):
 
 
 @pytest.mark.parametrize("distance", ["average", "max", "min"])
-@pytest.mark.parametrize("tile", [TileShape(128, 4608, 0.3), TileShape(3, 2), TileShape(16, 12, 0.5)])
-def test_key_instances_equal_rescoring_without_each_instance(distance, tile, monkeypatch):
-    monkeypatch.setattr(TileShape, "for_width", lambda width: tile)
+def test_key_instances_equal_rescoring_without_each_instance(distance):
     fitted = MIMLGlocalClassifier(n_medoids=9, distance=distance, min_labels=2, scaling="standard").fit(
         BAGS[:40], Y[:40]
     )

@@ -4,78 +4,79 @@ With p(a) the Euclidean distance from a ∈ A to its nearest instance in B, and 
 `max` is the largest p or q, `min` the smallest, and `average` is (Σp + Σq) / (|A| + |B|).
 """
 
-from __future__ import annotations
-
-from typing import Any
-
 import numpy as np
 
-from spark_miml.core.data.bags import Bags
-from spark_miml.core.distances.tiles import Panel, Reference, TileShape
+from spark_miml.core.data.bags import Bags, singletons, slices_within
+from spark_miml.core.distances.reference import Reference
+from spark_miml.core.distances.twin import POOLING
 
 DISTANCES = ("average", "max", "min")
 
-
-def root(squared: np.ndarray) -> np.ndarray:
-    """Distances from a product's squared distances, in place."""
-    return np.sqrt(squared.clip(0, np.inf, out=squared), out=squared)  # clip is faster than maximum
-
-
-def pool(distance: str, values: np.ndarray, axis: int) -> np.ndarray:
-    """Reduce some p or q over `axis`: their sum, maximum or minimum."""
-    return POOLING[distance].reduce(values, axis=axis)
-
-
-def join(distance: str, pooled_p: np.ndarray, pooled_q: np.ndarray, count: Any) -> np.ndarray:
-    """The distance from both sides' pooled values; `count` is |A| + |B|."""
-    both = POOLING[distance](pooled_p, pooled_q)
-    return both / count if distance == "average" else both
-
-
-POOLING: dict[str, np.ufunc] = {"average": np.add, "max": np.maximum, "min": np.minimum}
+_CELLS = 2**20  # distances between instances that `without_each` holds at a time
 
 
 class Hausdorff:
-    """Distances from any bags to a fixed set. Beside the result it needs one tile of memory."""
+    """Distances from any bags to the `reference`. Safe to share between threads.
 
-    def __init__(self, bags: Bags, distance: str, tile: TileShape | None = None) -> None:
+    They are right to a millionth of each distance, or to float64's rounding with `float64`.
+
+    >>> hausdorff = Hausdorff(Bags.of([[[0.0], [1.0]]]), "max")
+    >>> hausdorff(Bags.of([[[1.0], [5.0]]]))
+    array([[4.]])
+    >>> hausdorff.without_each(Bags.of([[[1.0], [5.0]]]))
+    array([[5.],
+           [1.]])
+    """
+
+    def __init__(self, reference: Bags, distance: str, float64: bool = False) -> None:
         self.distance = distance
-        self.reference = Reference(bags, tile)
+        self._reference = Reference(reference, float64)
 
     def __call__(self, bags: Bags) -> np.ndarray:
         """The len(bags) × len(reference) matrix."""
-        if self.distance == "average":
-            return self.reference.matrix(bags, self._average)
-        return root(self.reference.matrix(bags, self._squared_extreme))
+        return self._reference.matrix(bags, self.distance)
 
-    def _nearest(self, a: Panel, b: Panel, buffer: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Squared p as a.slots × a.bags × b.bags, and squared q as a.bags × b.slots × b.bags."""
-        count = len(a.sizes)
-        p: Any = None
-        q: Any = None
-        for rows, columns, tile in self.reference.products(a, b, buffer):
-            tile_p = np.minimum.reduce(b.by_slot(tile), axis=1)
-            tile_q = np.minimum.reduce(tile.reshape(-1, count, tile.shape[1]), axis=0)
-            if tile.shape == (len(a.points), len(b.points)):
-                p, q = tile_p, tile_q
-                break
-            if p is None:
-                p, q = np.full((len(a.points), len(b.sizes)), np.inf), np.full((count, len(b.points)), np.inf)
-            np.minimum(p[rows], tile_p, out=p[rows])
-            np.minimum(q[:, columns], tile_q, out=q[:, columns])
-        return p.reshape(a.slots, count, -1), b.by_slot(q)
+    def without_each(self, bags: Bags) -> np.ndarray:
+        """Instances × len(reference): the distances from each instance's bag once that instance has left it.
 
-    def _squared_extreme(self, a: Panel, b: Panel, buffer: np.ndarray) -> np.ndarray:
-        p, q = self._nearest(a, b, buffer)
-        return join(self.distance, pool(self.distance, p, 0), pool(self.distance, q, 1), None)
+        A bag of one instance keeps it. No bag is measured again: removing instance i drops p(i), and turns
+        q(b) into the distance from b to its second nearest instance wherever i was the nearest.
+        """
+        reference, pooling = self._reference.bags, POOLING[self.distance]
+        owners = np.repeat(np.arange(len(reference)), reference.sizes)
+        out = self._reference.matrix(singletons(bags.instances), "min")
+        alone = bags.sizes == 1
+        out[bags.offsets[:-1][alone]] = self(bags[np.flatnonzero(alone)])
+        for bag in np.flatnonzero(~alone):
+            start, stop = bags.offsets[bag : bag + 2]
+            pooled = _pool_others(pooling, out[start:stop])
+            if self.distance != "min":  # the smallest p is also the smallest q
+                nearest, first, second = self._two_nearest(bags.instances[start:stop])
+                pooling(pooled, pooling.reduceat(first, reference.offsets[:-1]), out=pooled)
+                change = second - first if self.distance == "average" else second
+                pooling.at(pooled.reshape(-1), nearest * len(reference) + owners, change)
+            if self.distance == "average":
+                pooled /= stop - start - 1 + reference.sizes
+            out[start:stop] = pooled
+        return out
 
-    def _average(self, a: Panel, b: Panel, buffer: np.ndarray) -> np.ndarray:
-        p, q = map(root, self._nearest(a, b, buffer))
-        if a.real is not None:
-            p *= a.real[:, :, None]
-        if b.real is not None:
-            q *= b.real
-        return join("average", pool("average", p, 0), pool("average", q, 1), a.sizes[:, None] + b.sizes)
+    def _two_nearest(self, instances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each reference instance: which of `instances` is nearest, its distance, and the next one's."""
+        columns = self._reference.instances
+        count = len(columns.bags)
+        nearest, (first, second) = np.zeros(count, np.intp), np.full((2, count), np.inf)
+        for rows in slices_within(np.ones(instances.shape[0]), max(24, _CELLS / count)):
+            for i, row in enumerate(columns.matrix(singletons(instances[rows]), "min"), rows.start):
+                np.maximum(nearest, (row < first) * i, out=nearest)
+                np.minimum(second, np.maximum(first, row), out=second)
+                np.minimum(first, row, out=first)
+        return nearest, first, second
+
+
+def _pool_others(pooling: np.ufunc, values: np.ndarray) -> np.ndarray:
+    """Row i pools all rows but i. Nothing is subtracted from a total, which an outlier would swamp."""
+    before, after = pooling.accumulate(values), pooling.accumulate(values[::-1])[::-1]
+    return np.concatenate([after[1:2], pooling(before[:-2], after[2:]), before[-2:-1]])
 
 
 def pair_cost(bags_size: float, width: int) -> float:

@@ -42,7 +42,7 @@ class Support:
 
     @cached_property
     def _kernel(self) -> SetKernel:
-        return SetKernel(self.bags, self.gamma)
+        return SetKernel(self.bags, self.gamma, float64=True)
 
     def __reduce__(self) -> tuple[Any, ...]:  # the kernel is as large again, and quick to rebuild
         return Support, (self.bags, self.gamma)

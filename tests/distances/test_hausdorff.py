@@ -7,20 +7,18 @@ from scipy.io import loadmat
 from spark_miml import InputError, local
 from spark_miml.core.data.bags import Bags
 from spark_miml.core.distances.hausdorff import DISTANCES, Hausdorff
-from spark_miml.core.distances.tiles import TileShape
 from tests import naive
 
 every_distance = pytest.mark.parametrize("distance", DISTANCES)
 sizes = st.lists(st.integers(1, 12), min_size=1, max_size=12)
-tiles = st.builds(TileShape, st.integers(1, 40), st.integers(1, 40), st.sampled_from([0, 0.03, 0.5]))
 
 
 @every_distance
-@given(left=sizes, right=sizes, width=st.integers(1, 5), tile=tiles, shift=st.sampled_from([0, 1e6]))
-def test_any_tile_and_offset_give_the_naive_distances(distance, left, right, width, tile, shift):
+@given(left=sizes, right=sizes, width=st.integers(1, 5), shift=st.sampled_from([0, 1e6]))
+def test_any_tile_and_offset_give_the_naive_distances(distance, left, right, width, shift):
     random = np.random.default_rng(0)
     a, b = ([random.normal(size=(size, width)) + shift for size in side] for side in (left, right))
-    found = Hausdorff(Bags.of(b), distance, tile)(Bags.of(a))
+    found = Hausdorff(Bags.of(b), distance)(Bags.of(a))
     np.testing.assert_allclose(found, naive.hausdorff_matrix(a, b, distance), rtol=0, atol=1e-6)
 
 
