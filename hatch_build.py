@@ -1,7 +1,90 @@
-"""The wheel's build hook."""
+"""Compiles the distance kernel: as the wheel's build hook, and in place with `python hatch_build.py`.
+
+`python hatch_build.py --check` only compiles, with warnings as errors. `CC` names the compiler.
+"""
+
+import os
+import runpy
+import shlex
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
+PACKAGE = "spark_miml/core/distances"
+FOLDER = Path(__file__).parent / PACKAGE
+SOURCE = FOLDER / "kernel.c"
+
+# No -ffast-math: the kernel relies on infinities, NaN and the order of its sums.
+FLAGS = "-std=c11 -O2 -fPIC -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math"
+WARNINGS = ["-Wall", "-Wextra", "-Wshadow", "-Werror"]
+X86_64 = {"avx512": "-mavx512f -mavx512dq -mfma -mprefer-vector-width=512", "avx2": "-mavx2 -mfma"}
+ARM_64 = {"neon": ""}
+
+
+def compile_kernel(output, flags=(), compiler=None):
+    """Link `output` from one object for each instruction set and precision. Raises OSError if it cannot."""
+    compiler = shlex.split(compiler or os.environ.get("CC") or "cc")
+
+    def run(*arguments):
+        done = subprocess.run([*compiler, *map(str, arguments)], capture_output=True, text=True)
+        if done.returncode:
+            raise OSError(f"{compiler[0]} failed: {done.stderr}")
+        return done.stdout
+
+    machine = run("-dumpmachine").split("-")[0]
+    if machine not in ("x86_64", "amd64", "aarch64", "arm64") or sys.platform == "win32":
+        raise OSError(f"the kernel is not written for {sys.platform} on {machine}")
+    variants = [""] + [
+        f"-DISA={name} -DBITS={bits} {options}"
+        for name, options in (X86_64 if machine in ("x86_64", "amd64") else ARM_64).items()
+        for bits in (32, 64)
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        objects = [Path(folder, f"{i}.o") for i in range(len(variants))]
+        for variant, file in zip(variants, objects, strict=True):
+            run(*FLAGS.split(), *variant.split(), *flags, "-c", SOURCE, "-o", file)
+        run("-shared", *flags, *objects, "-lm", "-o", output)
+
+
+def build_in_place():
+    """The library beside its source, compiled unless it is up to date. Older ones are removed."""
+    library = FOLDER / runpy.run_path(str(FOLDER / "library.py"))["library_name"](SOURCE.read_bytes())
+    if not library.exists():
+        unfinished = library.with_suffix(f".{os.getpid()}.so")
+        compile_kernel(unfinished)
+        unfinished.replace(library)
+    for each in FOLDER.glob(f"{library.name.rpartition('-')[0]}-????????.so"):
+        if each != library:
+            each.unlink(missing_ok=True)
+    return library
+
 
 class CustomBuildHook(BuildHookInterface):
-    pass
+    def initialize(self, version, build_data):
+        try:
+            library = build_in_place()
+        except OSError as error:
+            self.app.display_warning(
+                f"Building without the C kernel, so distances will run in numpy: {error}"
+            )
+            return
+        if version != "editable":
+            build_data["force_include"][str(library)] = f"{PACKAGE}/{library.name}"
+            # The library uses nothing of Python, so one wheel serves every version.
+            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+            build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+
+
+if __name__ == "__main__":
+    try:
+        if sys.argv[1:] == ["--check"]:
+            with tempfile.TemporaryDirectory() as scratch:
+                compile_kernel(Path(scratch, "kernel.so"), WARNINGS)
+        else:
+            build_in_place()
+    except OSError as error:
+        sys.exit(f"The C kernel was not compiled: {error}")

@@ -5,9 +5,9 @@ each reference bag. The work is done by a C kernel, or by its numpy twin where t
 """
 
 from spark_miml.core.distances.hausdorff import DISTANCES, Hausdorff, pair_cost
+from spark_miml.core.distances.library import kernel_name
 from spark_miml.core.distances.manhattan import Manhattan
 from spark_miml.core.distances.pairwise import pairwise_matrix
-from spark_miml.core.distances.reference import kernel_name
 from spark_miml.core.distances.set_kernel import SetKernel
 
 __all__ = ["DISTANCES", "Hausdorff", "Manhattan", "SetKernel", "kernel_name", "pair_cost", "pairwise_matrix"]

@@ -1,36 +1,64 @@
-"""A fixed set of bags, laid out on first use for whichever code measures against it."""
+"""A fixed set of bags, and the choice of the code that measures against it."""
 
+from __future__ import annotations
+
+import threading
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from spark_miml.core.data.bags import Bags, singletons
-from spark_miml.core.distances import twin
+from spark_miml.core.data.bags import Bags, singletons, slices_within
+from spark_miml.core.distances import library, twin
+from spark_miml.core.distances.compiled import DenseLayout, SparseLayout
 
-
-def kernel_name() -> str:
-    """What computes distances in this process."""
-    return "numpy"
+# Multiply-adds in one call of the kernel: about a second, since Ctrl-C cannot interrupt it.
+_CALL_COST = 4e10
 
 
 class Reference:
+    """Each layout is made on first use, and is left out of a pickle. Safe to share between threads."""
+
     def __init__(self, bags: Bags, float64: bool = False) -> None:
         self.bags, self.float64 = bags, float64
-        self._layouts: dict[Any, Any] = {}
+        self._layouts: dict[tuple[Any, ...], Any] = {}
+        self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reference, (self.bags, self.float64)
 
     @cached_property
-    def instances(self) -> "Reference":
+    def instances(self) -> Reference:
         """The same instances, each as a bag of its own."""
         return Reference(singletons(self.bags.instances), self.float64)
 
     def matrix(self, bags: Bags, measure: str, gamma: float = 0.0) -> np.ndarray:
-        if measure == "manhattan":
+        """len(bags) × len(reference) values of a Hausdorff distance, "gaussian" or "manhattan"."""
+        if bags.width != self.bags.width:
+            raise ValueError(f"Bags of width {bags.width} cannot be compared with width {self.bags.width}.")
+        out = np.empty((len(bags), len(self.bags)))
+        if not out.size:
+            return out
+        kernel, is_sparse = library.load_kernel(), bags.is_sparse or self.bags.is_sparse
+        if kernel is None and measure == "manhattan":
             return twin.manhattan(bags.instances, self.bags.instances)
-        key = bags.is_sparse or self.bags.is_sparse
-        if key not in self._layouts:
-            self._layouts[key] = twin.Panels(self.bags, key)
-        return self._layouts[key].matrix(bags, measure, gamma)
+        if kernel is None:
+            return self._layout(twin.Panels, is_sparse).matrix(bags, measure, gamma)
+
+        float32 = not self.float64 and (measure != "gaussian" or 1e-25 < gamma < 1e25)
+        instance_cost = int(self.bags.offsets[-1]) * (50 if is_sparse else bags.width + 20)
+        cheap = instance_cost * int(bags.offsets[-1]) <= _CALL_COST
+        for rows in [slice(None)] if cheap else slices_within(bags.sizes, _CALL_COST / instance_cost):
+            task = out[rows], bags if cheap else bags[rows], measure, gamma
+            if is_sparse:
+                self._layout(SparseLayout, kernel).fill(*task)
+            elif not float32 or self._layout(DenseLayout, kernel, 32).fill(*task):
+                self._layout(DenseLayout, kernel, 64).fill(*task, only_missing=float32)
+        return out
+
+    def _layout(self, kind: type, *arguments: Any) -> Any:
+        key = (kind, *arguments)
+        with self._lock:
+            if key not in self._layouts:
+                self._layouts[key] = kind(self.bags, *arguments)
+            return self._layouts[key]

@@ -42,7 +42,7 @@ def _panels(bags: Bags, limit: int) -> Iterator[tuple[np.ndarray, int]]:
             yield members[start : start + count], size
 
 
-def _squared_norms(points: Any) -> np.ndarray:
+def squared_norms(points: Any) -> np.ndarray:
     if sparse.issparse(points):
         return points.multiply(points).sum(axis=1)
     return np.einsum("ij,ij->i", points, points)
@@ -94,7 +94,7 @@ class Panels:
             slots = slice(start, min(start + step, size))
             rows = (np.arange(slots.start, slots.stop)[:, None] + bags.offsets[members]).ravel()
             points = self._take(bags, rows) if self._sparse else self._take(bags, rows) - self._centre
-            norms = _squared_norms(points)
+            norms = squared_norms(points)
             # With (x, ‖x‖², 1) on one side and (-2y, 1, ‖y‖²) on the other, a product gives the whole sum.
             ends = np.column_stack([norms, np.ones(len(rows))][:: -1 if columns else 1])
             if self._sparse:
@@ -122,7 +122,7 @@ class Panels:
         for start in range(0, len(i), 4096):
             left, right = rows[i[start : start + 4096]], j[start : start + 4096]
             differences = self._take(bags, a.rows[left]) - self._take(self._bags, b.rows[right])
-            tile[left, right] = _squared_norms(differences)
+            tile[left, right] = squared_norms(differences)
         return tile
 
 
