@@ -2,14 +2,11 @@
 
 import argparse
 import io
-import logging
 import sys
 import traceback
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from spark_miml import __version__
 from spark_miml.errors import InputError, suggestion
@@ -37,7 +34,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     try:
         args = _parse(arguments)
-        with _logging_to_stderr():
+        from spark_miml.cli.progress import showing_log
+
+        with showing_log(args.verbose):
             import_module(f"{__package__}.{args.command}").run(args)
     except SystemExit as stop:  # --help and --version
         return int(stop.code or 0)
@@ -55,9 +54,19 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from spark_miml.core.distances import kernel_name
+
+        print(f"{PROGRAM} {__version__}\ndistance kernel: {kernel_name()}")
+        parser.exit()
+
+
 def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = _Parser(PROGRAM, description="Multi-instance multi-label learning on Spark.", allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, help="show the version, and which distance kernel runs"
+    )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     chosen = arguments[0] if arguments else "-"
     if not chosen.startswith("-") and chosen not in COMMANDS:
@@ -77,27 +86,6 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     return args
 
 
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
-
-
-@contextmanager
-def _logging_to_stderr() -> Iterator[None]:
-    log, handler = logging.getLogger("spark_miml"), logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter())
-    level = log.level
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: log.warning(message)
-            yield
-    finally:
-        log.removeHandler(handler)
-        log.setLevel(level)
-
-
 def _report(message: object, status: int) -> int:
     print(f"{PROGRAM}: error: {message}", file=sys.stderr)
     return status
@@ -105,10 +93,10 @@ def _report(message: object, status: int) -> int:
 
 def _report_failure(error: Exception) -> int:
     from spark_miml.cli.inputs import read_failure_in
-    from spark_miml.cli.session import StartError
+    from spark_miml.cli.session import SparkFailure
     from spark_miml.rdd.failures import input_error_in
 
-    if isinstance(error, StartError):
+    if isinstance(error, SparkFailure):
         return _report(error, 1)
     if cause := input_error_in(error) or read_failure_in(error):
         return _report(cause, 2)

@@ -3,19 +3,19 @@
 import argparse
 import json
 import re
-import tempfile
-from pathlib import Path
 from typing import Any
-
-from pyspark.sql import functions as F
 
 from spark_miml.cli import inputs, models, session, settings
 from spark_miml.cli.tables import aligned
+from spark_miml.experiment.configuration import with_numeric_weights
 from spark_miml.io.schema.bag_table import LABELS_COL, UNKNOWN_COL
+from spark_miml.io.spark.frames import column
 from spark_miml.io.spark.hadoop import FileSystem
-from spark_miml.io.spark.score_writer import PREDICTION
 from spark_miml.io.storage.publish import Files, check_target, publishing
 from spark_miml.ml import MIMLEvaluator
+from spark_miml.ml.columns import field
+from spark_miml.ml.evaluation import measure
+from spark_miml.rdd.failures import naming
 from spark_miml.rdd.progress import phase
 
 
@@ -40,24 +40,26 @@ def run(args: argparse.Namespace) -> None:
             spark, args, in_order=False, **given.reader_defaults() | inputs.model_hints(model)
         )
         inputs.require_labels(source, args.input)
-        truth = [name for name in (LABELS_COL, UNKNOWN_COL) if name in source.df.columns]
+        truth: list[Any] = [name for name in (LABELS_COL, UNKNOWN_COL) if name in source.df.columns]
+        evaluator = MIMLEvaluator(weightCol=given.values.get("weightCol"))
+        if weights := evaluator.getWeightCol():
+            source = with_numeric_weights(source, weights)
+            with naming(args.input):
+                truth.append(column(field(source.df, weights, "number").name))
         with (
             models.scoring(model, source, truth, args.input) as scored,
-            inputs.naming(args.input),
+            naming(args.input),
             phase(spark, "Evaluating"),
         ):
-            df, evaluator = scored.df.where(F.col(PREDICTION).isNotNull()), MIMLEvaluator()
-            metrics = evaluator.evaluateAll(df)
-            by_label = evaluator.evaluateByLabel(df)
-            rows = by_label.collect()
+            found = measure(evaluator, scored.df)
+            metrics, rows = found.sums.metrics(), found.by_label()
+        found.sums.warn_of_constants()
         print(f"Evaluated {scored.good:,} bags ({scored.bad:,} invalid)\n")
         print(aligned(["metric", "value"], list(metrics.items())) + "\n")
-        print(aligned(by_label.columns, rows))
+        print(aligned(list(rows[0]), [list(row.values()) for row in rows]))
         if args.json is not None:
             counts = {"numBags": scored.good, "numInvalid": scored.bad}
-            _write_report(
-                FileSystem(spark, args.json), args.json, counts | metrics, [row.asDict() for row in rows]
-            )
+            _write_report(FileSystem(spark, args.json), args.json, counts | metrics, rows)
 
 
 def _is_report(fs: Files, path: str) -> bool:
@@ -65,9 +67,6 @@ def _is_report(fs: Files, path: str) -> bool:
 
 
 def _write_report(fs: Files, path: str, figures: dict[str, Any], by_label: list[dict[str, Any]]) -> None:
-    with tempfile.TemporaryDirectory() as folder, publishing(fs, path, True, _is_report) as staging:
-        local = Path(folder, "report.json")
-        local.write_text(
-            json.dumps(figures | {"byLabel": by_label}, indent=2, ensure_ascii=False) + "\n", "utf-8"
-        )
-        fs.upload(str(local), staging)
+    text = json.dumps(figures | {"byLabel": by_label}, indent=2, ensure_ascii=False) + "\n"
+    with publishing(fs, path, True, _is_report) as staging:
+        fs.write_bytes(staging, text.encode())

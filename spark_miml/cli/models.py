@@ -11,7 +11,6 @@ from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from spark_miml.cli.inputs import naming
 from spark_miml.cli.settings import Settings
 from spark_miml.errors import InputError
 from spark_miml.io.schema.bag_table import BAG, ID
@@ -19,6 +18,7 @@ from spark_miml.io.spark.outputs import POSITION, with_position
 from spark_miml.io.spark.reader import Source
 from spark_miml.io.spark.score_writer import PREDICTION, PROBABILITY, RAW
 from spark_miml.ml.methods import load_model
+from spark_miml.rdd.failures import naming
 from spark_miml.rdd.progress import phase
 
 log = logging.getLogger("spark_miml")

@@ -4,8 +4,10 @@ import argparse
 import logging
 
 from spark_miml.cli import inputs, session, settings
+from spark_miml.experiment.configuration import with_numeric_weights
 from spark_miml.io.spark.hadoop import FileSystem
 from spark_miml.ml.methods import check_model_target
+from spark_miml.rdd.failures import naming
 from spark_miml.rdd.progress import phase
 
 log = logging.getLogger("spark_miml")
@@ -28,11 +30,11 @@ def run(args: argparse.Namespace) -> None:
         check_model_target(spark, args.model, args.overwrite)
         source = inputs.read(spark, args, in_order=False, **given.reader_defaults())
         inputs.require_labels(source, args.input)
-        with inputs.naming(args.input):
-            model = estimator.fit(source.df)
+        with naming(args.input):
+            model = estimator.fit(with_numeric_weights(source, given.values.get("weightCol")).df)
         if model.summary.numSkipped:
             log.warning(f"Invalid bags skipped: {model.summary.numSkipped:,}.")
         with phase(spark, f"Saving {args.model}"):
             (model.write().overwrite() if args.overwrite else model.write()).save(target)
         print(model.summary)
-        print(f"Saved a model of {len(model.labels):,} labels to {args.model}")
+        print(f"Saved a model of {len(model.labels):,} label{'s' * (len(model.labels) != 1)} to {args.model}")

@@ -15,7 +15,6 @@ from pyspark import StorageLevel
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spark_miml.cli.inputs import naming
 from spark_miml.core.data.bags import offsets_of
 from spark_miml.errors import InputError
 from spark_miml.experiment.splits import TEST, TRAIN
@@ -27,6 +26,7 @@ from spark_miml.io.spark.reader import Source
 from spark_miml.ml.classifier import label_columns
 from spark_miml.ml.columns import LabelType, as_text, column, field, label_field
 from spark_miml.ml.params import LabelParams
+from spark_miml.rdd.failures import naming
 
 MAX_BAGS = 2_000_000
 MAX_ENTRIES = 200_000_000  # bags × labels
@@ -38,13 +38,14 @@ _DIGEST = "digest"
 class Corpus:
     """The bags of `--input` in file order, then those of `--test`."""
 
-    frames: list[DataFrame]  # cached: POSITION, the bag, and perhaps an id and groups
+    frames: list[DataFrame]  # cached: POSITION, the bag, and perhaps an id, groups and weights
     counts: list[int]
     positions: np.ndarray
     ids: list[str | None]
     labels: list[Any]  # sorted
     y: np.ndarray  # bags × labels: ±1, or 0 for unknown
     digest: str  # of all that a result depends on
+    weight_col: str  # weighs the test bags in the metrics; '' for none
 
     @contextmanager
     def split(self, roles: np.ndarray, training_y: np.ndarray) -> Iterator[tuple[DataFrame, DataFrame]]:
@@ -76,15 +77,21 @@ def _cached(df: DataFrame) -> Iterator[DataFrame]:
 
 
 @contextmanager
-def open_corpus(sources: Sequence[tuple[str, Source]], groups: Sequence[str]) -> Iterator[Corpus]:
-    """`sources` are the input and perhaps the test set, each with its name for messages."""
+def open_corpus(
+    sources: Sequence[tuple[str, Source]], carried: Sequence[str], weight_col: str
+) -> Iterator[Corpus]:
+    """`sources` are the input and perhaps the test set, each with its name for messages.
+
+    `carried` are the columns that training needs beside the bag and its labels.
+    """
     kind = label_field(sources[0][1].df, LABELS_COL)[1]
     with ExitStack() as stack:
         frames: list[DataFrame] = []
         tables = []
         for data, source in sources:
             with naming(data):
-                own = [BAG, *(() if frames else (field(source.df, name, "string").name for name in groups))]
+                needed = filter(None, [weight_col]) if frames else carried
+                own = [BAG, *(field(source.df, name, "string or number").name for name in needed)]
                 labels = label_columns(LabelParams(), source.df, kind)
                 rows = with_position(source.df).select(
                     POSITION,
@@ -93,7 +100,7 @@ def open_corpus(sources: Sequence[tuple[str, Source]], groups: Sequence[str]) ->
                 )
                 frames.append(stack.enter_context(_cached(rows)))
                 tables.append(_index(rows, own))
-        yield _corpus(sources, frames, tables, kind)
+        yield _corpus(sources, frames, tables, kind, weight_col)
 
 
 def _index(rows: DataFrame, hashed: list[str]) -> pa.Table:
@@ -112,7 +119,11 @@ def _index(rows: DataFrame, hashed: list[str]) -> pa.Table:
 
 
 def _corpus(
-    sources: Sequence[tuple[str, Source]], frames: list[DataFrame], tables: list[pa.Table], kind: LabelType
+    sources: Sequence[tuple[str, Source]],
+    frames: list[DataFrame],
+    tables: list[pa.Table],
+    kind: LabelType,
+    weight_col: str,
 ) -> Corpus:
     counts = [len(table) for table in tables]
     names = {
@@ -126,8 +137,9 @@ def _corpus(
         for name, value in (("_unknown", 0), ("_labels", 1)):
             if name in table.column_names:
                 rows, codes, found, faults = label_entries(table[name].combine_chunks())
-                for row, fault in faults.items():
-                    raise InputError(f"{data}: {row_name(table[ID], row, 'bag')} {fault}.")
+                if faults:
+                    row = min(faults)
+                    raise InputError(f"{data}: {row_name(table[ID], row, 'bag')} {faults[row]}.")
                 names |= set(found)
                 marks.append((start + rows, codes, found, value))
     labels = sorted(names)
@@ -156,4 +168,6 @@ def _corpus(
     digest.update(y.tobytes())
     ids = [name for table in tables for name in table[ID].to_pylist()]
     bare = [frame.drop("_labels", "_unknown") for frame in frames]
-    return Corpus(bare, counts, joined(lambda table: table[POSITION]), ids, labels, y, digest.hexdigest())
+    return Corpus(
+        bare, counts, joined(lambda table: table[POSITION]), ids, labels, y, digest.hexdigest(), weight_col
+    )

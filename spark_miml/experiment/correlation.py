@@ -1,14 +1,15 @@
 """Correlation between labels: as the data shows it, and as GLOCAL learned it."""
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from spark_miml.core.data.blocks import row_slices
-from spark_miml.core.glocal.summary import GlocalSummary
 
 MOST_LABELS = 30  # a heat map of more cannot be read
 MOST_GROUPS = 8
+MOST_PAIRS = 8
 
 
 def commonest(y: np.ndarray) -> np.ndarray:
@@ -29,22 +30,33 @@ def observed(y: np.ndarray) -> list[list[float]]:
     return _rounded((count * products - sums * sums.T) / np.maximum(np.sqrt(variances * variances.T), 1))
 
 
-def learned(summary: GlocalSummary, labels: np.ndarray) -> dict[str, Any]:
-    """-Z_m Z_mᵀ for the largest groups, and its mean by group size, which is the global term's matrix.
+def residual(summary: Any, labels: np.ndarray) -> dict[str, Any]:
+    """A model's `labelCorrelations` among these labels."""
+    learned, block = summary.labelCorrelations, np.ix_(labels, labels)
+    return _with_groups(summary, learned.overall[block], [each[block] for each in learned.byGroup])
 
-    The sign is turned so that, as with r, a positive entry draws two labels together.
-    """
+
+def penalty(summary: Any, labels: np.ndarray) -> dict[str, Any]:
+    """GLOCAL's -Z_m Z_mᵀ, and its mean by group size. A positive entry draws two labels' scores together."""
     factors, sizes = summary.correlationFactors[:, labels], np.array(summary.groupSizes)
     pulls = -factors @ factors.swapaxes(1, 2)
+    return _with_groups(summary, np.tensordot(sizes / max(sizes.sum(), 1), pulls, 1), pulls)
+
+
+def strongest_pairs(matrix: list[list[float]]) -> list[tuple[int, int]]:
+    """The positions of the largest entries above the diagonal, of either sign."""
+    pairs = combinations(range(len(matrix)), 2)
+    return sorted(pairs, key=lambda pair: -abs(matrix[pair[0]][pair[1]]))[:MOST_PAIRS]
+
+
+def _with_groups(summary: Any, overall: np.ndarray, by_group: Any) -> dict[str, Any]:
+    sizes = np.array(summary.groupSizes)
     largest = np.sort(np.argsort(-sizes, kind="stable")[:MOST_GROUPS])
-    return {
-        "overall": _rounded(np.tensordot(sizes / max(sizes.sum(), 1), pulls, 1)),
-        "numGroups": len(sizes),
-        "groups": [
-            {"name": summary.groupNames[m], "size": int(sizes[m]), "matrix": _rounded(pulls[m])}
-            for m in largest
-        ],
-    }
+    groups = [
+        {"name": summary.groupNames[m], "size": int(sizes[m]), "matrix": _rounded(by_group[m])}
+        for m in largest
+    ]
+    return {"overall": _rounded(overall), "numGroups": len(sizes), "groups": groups}
 
 
 def _rounded(matrix: np.ndarray) -> list[list[float]]:

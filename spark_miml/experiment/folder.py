@@ -2,51 +2,53 @@
 
 import hashlib
 import json
-import logging
 import posixpath
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from spark_miml import __version__
+from spark_miml.core.data.dataset import log
 from spark_miml.errors import InputError
 from spark_miml.experiment.plan import Entry
 from spark_miml.experiment.runs import Run
+from spark_miml.io.schema.options import listed
 from spark_miml.io.storage.publish import Files, check_target, locate, publishing
-
-log = logging.getLogger("spark_miml")
 
 SPLITS, JSON, CSV, REPORT = "splits.csv", "results.json", "results.csv", "report.html"
 _MANIFEST, _RUNS = "spark-miml-experiment.json", "runs"
 _RESTART = "Choose another --output, or discard those runs with --overwrite."
+_VERSION, _FIRST_VERSION = "version of spark-miml", "0.1.0"
+# What the first version did where there is now a param. Its runs can be continued with these values.
+_FIRST_PARAMS = {"views": "distances", "decisionRule": "score", "weightCol": ""}
 
 
-def _always(fs: Files, path: str) -> bool:
+def _replaceable(fs: Files, path: str) -> bool:
     return True
 
 
 class Folder:
     """Touches only the names above, and only in a folder that was empty or holds the manifest."""
 
-    def __init__(self, fs: Files, path: str) -> None:
-        self.fs, self.path = fs, path
+    def __init__(self, fs: Files, path: str, overwrite: bool = False) -> None:
+        self.fs, self.path, self.overwrite = fs, path, overwrite
         if fs.exists(path) and not fs.exists(self._locate(_MANIFEST)):
             names = fs.list(path) if fs.is_dir(path) else [path]
             if any(not name.startswith(".") for name in names) or not fs.is_dir(path):
                 raise InputError(
                     f"{path} already exists and is not an experiment's folder. Choose a new or empty one."
                 )
-        check_target(fs, self._child(_MANIFEST), True, _always)
+        check_target(fs, self._child(_MANIFEST), True, _replaceable)
 
-    def begin(self, identity: dict[str, Any], overwrite: bool) -> None:
+    def begin(self, identity: dict[str, Any]) -> None:
         """`identity` is what all runs share, each part under the words that a message uses for it."""
-        identity = {**identity, "version of spark-miml": __version__}
+        identity = {**identity, _VERSION: __version__}
         runs = self._child(_RUNS)
         has_runs = self.fs.exists(runs) and any(not name.startswith(".") for name in self.fs.list(runs))
-        if has_runs and not overwrite:
+        if has_runs and not self.overwrite:
             earlier = self._read(_MANIFEST) or {}
-            for part in (part for part, value in identity.items() if earlier.get(part) != value):
-                raise InputError(f"{self.path} holds runs made with another {part}. {_RESTART}")
+            if earlier.get(_VERSION) == _FIRST_VERSION:
+                del identity[_VERSION]
+            if changed := [part for part, value in identity.items() if earlier.get(part) != value]:
+                raise InputError(f"{self.path} holds runs made with another {changed[0]}. {_RESTART}")
             return
         for name in (JSON, CSV, REPORT, _RUNS):
             self.fs.delete(self._locate(name))
@@ -64,31 +66,44 @@ class Folder:
             if saved.pop("checksum", None) != _digest(saved):
                 log.warning(f"{self._child(name)} is damaged, so that run is made again.")
                 continue
-            before, now = (
-                {"method": saved["method"], **saved["params"]},
-                {"method": entry.method, **entry.params},
+            self._match(entry, saved)
+            found[split] = saved
+        return found
+
+    def _match(self, entry: Entry, saved: Run) -> None:
+        """Refuse a run with other params. For one older than a param, the entry goes on as it began."""
+        older = {
+            key: value
+            for key, value in _FIRST_PARAMS.items()
+            if key in entry.params.keys() - saved["params"].keys()
+        }
+        first = Entry(entry.name, entry.method, entry.estimator.copy().setParams(**older)).params
+        unset = {
+            key: first[key]
+            for key in older
+            if not entry.estimator.isSet(key) and first[key] != entry.params[key]
+        }
+        if unset:
+            entry.estimator.setParams(**unset)
+            log.warning(
+                f"An earlier version began {entry.name!r} in {self.path}, so it goes on with "
+                f"{listed(f'{key}={older[key]}' for key in unset)}. "
+                "For today's defaults, choose another --output."
             )
-            for key in (key for key in now if before.get(key) != now[key]):
-                was, new = (
-                    "unset" if value is None else repr(value) for value in (before.get(key), now[key])
-                )
+        before = {"method": saved["method"], **saved["params"]} | {key: first[key] for key in older}
+        for key, value in {"method": entry.method, **entry.params}.items():
+            if before.get(key) != value:
+                was, new = ("unset" if each is None else repr(each) for each in (before.get(key), value))
                 raise InputError(
                     f"{self.path} holds runs of {entry.name!r} whose {key} is {was}, not {new}. {_RESTART}"
                 )
-            found[split] = saved
-        return found
 
     def keep(self, entry: Entry, split: int, run: Run) -> None:
         self.write(_run_file(entry, split), as_json(run | {"checksum": _digest(run)}))
 
     def write(self, name: str, text: str) -> None:
-        with (
-            tempfile.TemporaryDirectory() as scratch,
-            publishing(self.fs, self._child(name), True, _always) as to,
-        ):
-            local = Path(scratch, "file")
-            local.write_bytes(text.encode(errors="backslashreplace"))
-            self.fs.upload(str(local), to)
+        with publishing(self.fs, self._child(name), True, _replaceable) as staging:
+            self.fs.write_bytes(staging, text.encode(errors="backslashreplace"))
 
     def _read(self, name: str) -> dict[str, Any] | None:
         path = self._locate(name)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 from typing import Any
 
-from spark_miml.cli.settings import METHOD, READER_OPTIONS, Settings
 from spark_miml.core.params import Rule, number, whole
 from spark_miml.errors import InputError, suggestion
+from spark_miml.experiment.configuration import CARRIED, METHOD, READER_OPTIONS, Configuration, every_param
 from spark_miml.io.schema.options import listed
 from spark_miml.ml.methods import METHODS, check_params
 
@@ -62,15 +62,16 @@ class Plan:
     entries: list[Entry]
     protocol: Protocol
     reader_defaults: dict[str, Any]
+    weight_col: str  # the one at the top of the settings, which also weighs the test bags
 
     @property
-    def group_columns(self) -> list[str]:
-        return _group_columns(self.entries)
+    def carried_columns(self) -> list[str]:
+        return self.reader_defaults["carried"]
 
     @staticmethod
-    def of(given: Settings, own_splits: str | None) -> Plan:
+    def of(given: Configuration, own_splits: str | None) -> Plan:
         """`own_splits` is the flag, if any, by which the user gave the splits."""
-        params = {param.name for method in METHODS.values() for param in method().params}
+        params = every_param()
         known = params | {METHOD, ENTRIES, *_PROTOCOL_RULES}
         tables = {key: value for key, value in given.values.items() if key not in known}
         for key, value in tables.items():
@@ -92,21 +93,19 @@ class Plan:
                 names = listed(each.name for each in entries)
                 raise InputError(f"--set: {key} applies to none of the methods that are run: {names}.")
 
-        defaults = given.reader_defaults() | {"carried": _group_columns(entries)}
+        weight_col = str(given.values.get("weightCol", ""))
+        carried = {weight_col, *(each.params.get(key, "") for each in entries for key in CARRIED)} - {""}
+        defaults = given.reader_defaults() | {"carried": sorted(carried)}
         if any(each.params["handleInvalid"] != "error" for each in entries):
             defaults["bad_bags"] = "keep"
-        return Plan(entries, _protocol(given, own_splits), defaults)
+        return Plan(entries, _protocol(given, own_splits), defaults, weight_col)
 
 
 def _is_fixed(param: str) -> bool:
-    return param.endswith("Col") and param != "groupCol"
+    return param.endswith("Col") and param not in CARRIED
 
 
-def _group_columns(entries: list[Entry]) -> list[str]:
-    return sorted({group for each in entries if (group := each.params.get("groupCol"))})
-
-
-def _names(given: Settings, tables: dict[str, Any]) -> list[str]:
+def _names(given: Configuration, tables: dict[str, Any]) -> list[str]:
     available = list(dict.fromkeys([*METHODS, *tables]))
     key = ENTRIES if ENTRIES in given.values else METHOD
     if METHOD in given.values and given.origins[METHOD] == "--set" != given.origins.get(ENTRIES):
@@ -127,19 +126,19 @@ def _names(given: Settings, tables: dict[str, Any]) -> list[str]:
     return names
 
 
-def _entry(given: Settings, name: str, table: dict[str, Any], shared: list[str]) -> Entry:
+def _entry(given: Configuration, name: str, table: dict[str, Any], shared: list[str]) -> Entry:
     own = {METHOD: name} | table
     origins = given.origins | dict.fromkeys(own, f"{given.origins.get(name, ENTRIES)}, [{name}]")
-    plain = Settings({METHOD: own[METHOD]}, origins).estimator()
+    plain = Configuration({METHOD: own[METHOD]}, origins).estimator()
     values = {key: given.values[key] for key in shared if plain.hasParam(key)} | own
-    estimator = Settings(values, origins).estimator()
-    for key in filter(_is_fixed, values):
+    estimator = Configuration(values, origins).estimator()
+    if key := next(filter(_is_fixed, values), None):
         raise InputError(f"{origins[key]}: {key} cannot be set here; an experiment names its own columns.")
     check_params(estimator)
     return Entry(name, own[METHOD], estimator)
 
 
-def _protocol(given: Settings, own_splits: str | None) -> Protocol:
+def _protocol(given: Configuration, own_splits: str | None) -> Protocol:
     keys = [each.name for each in fields(Protocol) if each.name in given.values]
     values = {
         key: _PROTOCOL_RULES[key].check(f"{given.origins[key]}: {key}", given.values[key]) for key in keys

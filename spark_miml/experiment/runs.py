@@ -8,11 +8,11 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 
 from spark_miml import __version__
-from spark_miml.core.glocal.summary import GlocalSummary
 from spark_miml.experiment import correlation
 from spark_miml.experiment.corpus import Corpus
 from spark_miml.experiment.plan import Entry
-from spark_miml.ml import MIMLEvaluator, evaluation
+from spark_miml.ml import MIMLEvaluator
+from spark_miml.ml.evaluation import measure
 
 Run = dict[str, Any]  # as it stands in results.json
 
@@ -30,12 +30,14 @@ def versions(spark: SparkSession) -> dict[str, str]:
     }
 
 
-def measure(entry: Entry, train: DataFrame, test: DataFrame, corpus: Corpus) -> Run:
+def make_run(entry: Entry, train: DataFrame, test: DataFrame, corpus: Corpus) -> Run:
     spark, start = train.sparkSession, time.perf_counter()
     model = entry.estimator.fit(train)
     trained = time.perf_counter()
-    sums = evaluation.measure(MIMLEvaluator(), model.transform(test)).sums
-    tested, summary = time.perf_counter(), model.summary
+    evaluator = MIMLEvaluator(weightCol=corpus.weight_col)
+    probability_col = model.getProbabilityCol() if model.hasParam("probabilityCol") else None
+    found = measure(evaluator, model.transform(test), probability_col=probability_col)
+    tested, summary, sums = time.perf_counter(), model.summary, found.sums
     run = {
         "numSkipped": summary.numSkipped,
         "metrics": sums.metrics(),
@@ -49,7 +51,14 @@ def measure(entry: Entry, train: DataFrame, test: DataFrame, corpus: Corpus) -> 
             zip(("truePositives", "falsePositives", "falseNegatives"), sums.confusion.tolist(), strict=True)
         ),
     }
-    if isinstance(summary, GlocalSummary):
+    if found.calibration is not None:
+        names = "entries", "probabilitySums", "positives"
+        run["calibration"] = dict(zip(names, found.calibration.tolist(), strict=True))
+    if entry.method == "glocal":
+        common = correlation.commonest(corpus.y)
         run["objectiveHistory"] = summary.objectiveHistory
-        run["labelCorrelation"] = correlation.learned(summary, correlation.commonest(corpus.y))
+        run["labelCorrelation"] = correlation.penalty(summary, common)
+        run["viewWeights"] = dict(getattr(summary, "viewWeights", {}))
+        if getattr(summary, "labelCorrelations", None) is not None:
+            run["residualCorrelation"] = correlation.residual(summary, common)
     return run

@@ -12,9 +12,9 @@ from spark_miml.experiment.plan import MAX_SPLITS
 from spark_miml.experiment.splits import TEST, TRAIN, UNUSED, Splits
 from spark_miml.io.formats import delimited
 from spark_miml.io.formats.detection import load
-from spark_miml.io.formats.text import LineError, clean, split_lines
+from spark_miml.io.formats.text import LineError, clean
 from spark_miml.io.schema.cells import Numbers, is_missing, read_text, write_text
-from spark_miml.io.schema.columns import ID_NAMES, Header, bare, folded
+from spark_miml.io.schema.columns import ID_NAMES, bare, folded
 from spark_miml.io.schema.options import ReadOptions, listed, shown
 from spark_miml.io.storage.publish import Files
 
@@ -44,7 +44,9 @@ def read_splits(fs: Files, path: str, ids: Sequence[str | None], id_name: str = 
     if not fs.exists(path) or fs.is_dir(path):
         raise InputError(f"There is no file {path}, which --splits names.")
     try:
-        header, lines, columns = _table(load(fs, path), path, id_name)
+        known = _ROW, _FOLD, id_name
+        header, table, numbers = delimited.read_table(load(fs, path), path, ReadOptions(header=True), known)
+        lines, columns = list(map(int, numbers)), [each.to_pylist() for each in table.columns]
         id_at, row_at = header.usual((bare(id_name), *ID_NAMES)), header.usual([_ROW])
         keys = [clean(name or "") for name in ids]
         if id_at is not None and all(keys) and len(set(keys)) == len(keys):
@@ -64,7 +66,7 @@ def read_splits(fs: Files, path: str, ids: Sequence[str | None], id_name: str = 
         else:
             _check_count(len(used), path)
             names = [header.names[at] or f"column{at + 1}" for at in used]
-            for name in (name for name in names if names.count(name) > 1):
+            if name := next((name for name in names if names.count(name) > 1), None):
                 raise InputError(
                     f"{path} has {names.count(name)} columns named {name!r}. Rename all but one."
                 )
@@ -75,17 +77,6 @@ def read_splits(fs: Files, path: str, ids: Sequence[str | None], id_name: str = 
     if ignored := [header.names[at] for at in rest if at not in used and header.names[at]]:
         log.warning(f"{path}: these columns never say train or test, and are ignored: {listed(ignored)}.")
     return replace(splits, roles=splits.roles[:, np.argsort(bags)])
-
-
-def _table(data: bytes, path: str, id_name: str) -> tuple[Header, list[int], list[list[str]]]:
-    """The header, each row's line number, and the columns of cells."""
-    dialect, _ = delimited.sniff(data, True, path, ReadOptions(header=True), (_ROW, _FOLD, id_name))
-    batches = list(delimited.batches(split_lines(data, dialect.encoding), dialect, True))
-    columns = [
-        [cell for _, table in batches for cell in table.column(at).to_pylist()]
-        for at in range(len(dialect.names))
-    ]
-    return Header(dialect.names, path), np.concatenate([lines for lines, _ in batches]).tolist(), columns
 
 
 def _match(cells: list[str], lines: list[int], keys: list[str], noun: str, path: str) -> np.ndarray:

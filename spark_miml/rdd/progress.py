@@ -26,7 +26,7 @@ def keeping_description(spark: SparkSession) -> Iterator[None]:
 @contextmanager
 def phase(spark: SparkSession, text: str) -> Iterator[None]:
     """Log `text`, and describe the jobs inside by it."""
-    log.info(text)
+    log.info(text, extra={"phase": True})
     if is_connect(spark):
         yield
         return

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import functions as F
-from sklearn.metrics import label_ranking_average_precision_score
+from sklearn.metrics import label_ranking_average_precision_score, roc_auc_score
 
 from spark_miml.io import read_bags
 from spark_miml.io.local_reader import read_local
@@ -198,6 +198,7 @@ def test_evaluate_agrees_with_scikit_learn(run, spark, survey):
     report = json.loads(Path("r.json").read_text())
     assert report["averagePrecision"] == pytest.approx(expected) != 1
     assert f"averagePrecision  {expected:.4f}" in printed.out
+    assert report["areaUnderROC"] == pytest.approx(roc_auc_score(truth, scores))
     assert [(row["label"], row["support"]) for row in report["byLabel"]] == [(OWL, 20), (FROG, 20)]
     assert printed.out.splitlines()[-1].startswith(FROG)
 

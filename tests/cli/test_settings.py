@@ -8,6 +8,7 @@ import pytest
 from spark_miml import __version__
 from spark_miml.cli.dispatch import COMMANDS
 from spark_miml.cli.settings import Settings, read_toml
+from spark_miml.core.distances import kernel_name
 from spark_miml.ml import MIMLGlocal
 
 DEFAULTS = Path(__file__).parents[2] / "conf" / "default.toml"
@@ -80,6 +81,6 @@ def test_bad_arguments(run, arguments, message):
 
 
 def test_help_and_version(run):
-    assert run("--version").out == f"spark-miml {__version__}\n"
+    assert run("--version").out == f"spark-miml {__version__}\ndistance kernel: {kernel_name()}\n"
     for command in COMMANDS:
         assert f"usage: spark-miml {command}" in run(command, "--help").out

@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import hamming_loss, label_ranking_average_precision_score
 
 from spark_miml.cli import main
-from spark_miml.cli.experiment import command
+from spark_miml.experiment import comparison
 from spark_miml.local import MIMLGlocalClassifier
 from tests.samples import bag_frame, labelled_bags
 
@@ -48,7 +48,11 @@ def assert_matches_a_plain_fit(run, train, test, y=Y):
 
 
 def test_an_interrupted_experiment_goes_on_and_matches_plain_fits(experiment, tmp_path, monkeypatch):
-    flags, calls, measure = [*QUICK, "--set", "numRepeats=2", "--set", "knownRatio=0.7"], [], command.measure
+    flags, calls, measure = (
+        [*QUICK, "--set", "numRepeats=2", "--set", "knownRatio=0.7"],
+        [],
+        comparison.make_run,
+    )
 
     def interrupted_once(*arguments):
         calls.append(1)
@@ -56,7 +60,7 @@ def test_an_interrupted_experiment_goes_on_and_matches_plain_fits(experiment, tm
             raise KeyboardInterrupt
         return measure(*arguments)
 
-    monkeypatch.setattr(command, "measure", interrupted_once)
+    monkeypatch.setattr(comparison, "make_run", interrupted_once)
     assert "[1/2] glocal: average precision" in experiment(*flags, status=1)
     assert "Unfinished" in (tmp_path / "out" / "report.html").read_text()
     results = experiment(*flags)

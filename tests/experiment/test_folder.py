@@ -13,8 +13,8 @@ RUN = {"method": "svm", "params": ENTRY.params, "metrics": {"coverage": 0.25}}
 
 
 def opened(path, data="digest", overwrite=False):
-    folder = Folder(LocalFileSystem(), str(path))
-    folder.begin({"data set": data}, overwrite)
+    folder = Folder(LocalFileSystem(), str(path), overwrite)
+    folder.begin({"data set": data})
     return folder
 
 

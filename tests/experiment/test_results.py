@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from html.parser import HTMLParser
 from types import SimpleNamespace
 
@@ -10,18 +11,19 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from spark_miml.cli.experiment import correlation
 from spark_miml.core.metrics import METRICS
+from spark_miml.experiment import correlation
 from spark_miml.experiment.report import report_html
 from spark_miml.experiment.results import Results
+from spark_miml.experiment.verdict import verdict
 
 NASTY = '<script>alert("x")</script>'
 LABELS = [NASTY, "山", "a & b"]
 VALUES = {"=cmd": [0.5, 0.7, 0.6], NASTY: [0.6, 0.7, 0.8]}
 
 
-def made_up(splits=3):
-    matrix = np.eye(3).tolist()
+def made_up(splits=3, scores=VALUES, ranked_bags=40):
+    matrix = [[1, 0.1, -0.8], [0.1, 1, 0.3], [-0.8, 0.3, 1]]
     runs = {
         name: [
             {
@@ -31,7 +33,11 @@ def made_up(splits=3):
                 **{"numTrain": 30, "numTest": 10, "numSkipped": 0, "cores": 2},
                 **{"trainSeconds": 1.0 + at**3, "testSeconds": 0.5},
                 "metrics": dict.fromkeys(METRICS, value),
-                "params": {"rank": None, "labelThresholds": {NASTY: 0.5}},
+                "params": {
+                    "views": ["pooled"] if name == "pooled" else "auto",
+                    "rank": None,
+                    "labelThresholds": {NASTY: 0.5},
+                },
                 "chosen": {"rank": 2 + at, "stopReason": "converged"},
                 "versions": {"spark": "4"},
                 "byLabel": {
@@ -40,7 +46,13 @@ def made_up(splits=3):
                     "falseNegatives": [2, 0, 1],
                 },
                 "objectiveHistory": [2.0, 1.0],
-                "labelCorrelation": {
+                "viewWeights": {"pooled": 0.25, "instances": 0.75} if at else {"pooled": 1.0},
+                "calibration": {
+                    "entries": [20, 0, 20],
+                    "probabilitySums": [2, 0, 18],
+                    "positives": [4, 0, 17],
+                },
+                "residualCorrelation": {
                     "overall": matrix,
                     "numGroups": 1,
                     "groups": [{"name": NASTY, "size": 30, "matrix": matrix}],
@@ -48,10 +60,10 @@ def made_up(splits=3):
             }
             for at, value in enumerate(values[:splits])
         ]
-        for name, values in VALUES.items()
+        for name, values in scores.items()
     }
     data = {"input": NASTY, "test": NASTY, "where": NASTY, "numBags": 40, "labels": LABELS}
-    data |= {"correlatedLabels": LABELS, "labelCorrelation": matrix}
+    data |= {"numRankedBags": ranked_bags, "correlatedLabels": LABELS, "labelCorrelation": matrix}
     return Results(
         {"data": data, "protocol": {"kind": "file", "file": NASTY, "numSplits": 3, "knownRatio": 0.3}}, runs
     )
@@ -68,13 +80,67 @@ def test_means_deviations_and_paired_differences():
         {"mean": -0.1, "margin95": margin, "wins": 0, "losses": 2}
     )
     assert (paired["rankingLoss"]["wins"], paired["rankingLoss"]["losses"]) == (2, 0)
-    assert "0.6000 ± 0.1000" in made_up().table()
+    assert "0.6000 ± 0.1000" in report_html(made_up())
+
+
+@pytest.mark.parametrize(
+    ("scores", "phrases"),
+    [
+        (
+            {"b": [0.5, 0.7, 0.6], "a": [0.6, 0.7, 0.8], "pooled": [0.3, 0.41, 0.49]},
+            [
+                "a has the best average precision, 0.700",
+                "0.100 over b is within noise",
+                "0.300 over pooled",
+                "is more than noise",
+            ],
+        ),
+        ({"a": [0.5, 0.6, 0.7], "pooled": [0.6, 0.7, 0.8]}, ["pooled has the best", "gained nothing"]),
+        (
+            {"a": [0.6, 0.7, 0.8], "pooled": [0.5, 0.7, 0.6]},
+            ["0.100 over pooled is within noise", "That runner-up"],
+        ),
+        ({"a": [0.5], "b": [0.5]}, ["b ties with it", "Add pooled"]),
+        ({"a": [0.5], "b": [0.4]}, ["one split cannot tell"]),
+        ({"a": [0.5]}, ["Only a was run"]),
+    ],
+)
+def test_the_verdict_is_two_sentences(scores, phrases):
+    text = verdict(made_up(scores=scores))
+    assert [phrase for phrase in phrases if phrase not in text] == []
+    assert text.count(". ") == 1
+
+
+def test_a_lead_that_only_the_plain_t_test_finds_is_noise():
+    scores = {"a": [0.70, 0.72, 0.74], "b": [0.67, 0.67, 0.68]}
+    assert stats.ttest_rel(*scores.values()).pvalue < 0.05
+    assert "within noise" in verdict(made_up(scores=scores))
+
+
+def test_with_one_label_entries_are_ranked_by_their_area():
+    results = made_up(ranked_bags=0)
+    for run in results.runs["=cmd"]:
+        run["metrics"]["areaUnderROC"] = 0.9
+    page = report_html(results)
+    assert (results.document()["pairedWith"], "Coverage" in page) == ("=cmd", False)
+    assert "ranked by ROC AUC" in page
+
+
+def test_the_report_gives_view_weights_calibration_and_the_strongest_pairs():
+    page = report_html(made_up())
+    assert "instances</th><td>0.50</td><td><small>2 of 3" in page
+    assert "error 0.075" in page
+    assert re.findall(r">([+-]0\.\d\d)<", page.partition("Strongest pairs")[2])[:6:2] == [
+        "-0.80",
+        "+0.30",
+        "+0.10",
+    ]
 
 
 def test_one_split_has_no_deviation():
     results = made_up(1)
     assert results.spread("=cmd", "coverage") == {"mean": 0.5, "deviation": None}
-    assert "±" not in results.table()
+    assert "±" not in report_html(results)
     assert "Unfinished: these are the results of 1 of 3 splits" in report_html(results)
 
 
@@ -118,10 +184,10 @@ def test_observed_correlation_is_pearsons_over_the_known_pairs():
     np.testing.assert_allclose(correlation.observed(y), expected, atol=1e-4)
 
 
-def test_learned_correlation_is_the_negated_laplacian_weighted_by_group_size():
+def test_the_penalty_is_the_negated_laplacian_weighted_by_group_size():
     factors = np.array([[[1.0], [0.0], [-1.0]], [[1.0], [0.0], [1.0]]])
     summary = SimpleNamespace(correlationFactors=factors, groupSizes=[30, 10], groupNames=["x", "y"])
-    found = correlation.learned(summary, np.array([0, 2]))
+    found = correlation.penalty(summary, np.array([0, 2]))
     assert [group["matrix"][0][1] for group in found["groups"]] == [1, -1]
     assert found["overall"][0][1] == 0.5
 

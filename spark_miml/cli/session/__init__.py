@@ -1,0 +1,120 @@
+"""A quiet SparkSession for a command. Its defaults give way to whatever the user has configured."""
+
+import argparse
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from py4j.protocol import Py4JError
+from pyspark import SparkConf, SparkContext
+from pyspark.sql import SparkSession
+
+from spark_miml.cli.session import jvm
+from spark_miml.cli.session.executors import following_tasks, wait_for_executors
+from spark_miml.cli.session.jvm import LOOPBACK, SparkFailure
+from spark_miml.cli.session.sizing import BATCH_ROWS, InputSize
+
+_DEFAULTS = {
+    "spark.master": "local[*]",
+    "spark.rdd.compress": "false",
+    "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
+    "spark.ui.showConsoleProgress": "false",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("Spark")
+    group.add_argument("--master", metavar="URL", help="where Spark runs (default: this machine's cores)")
+    group.add_argument("--verbose", action="store_true", help="show Spark's own log")
+
+
+@contextmanager
+def spark_session(args: argparse.Namespace) -> Iterator[SparkSession]:
+    """The active session, which is left running; or else a new one, which is stopped at the end."""
+    if active := SparkSession.getActiveSession():
+        yield active
+        return
+    with warnings.catch_warnings():
+        if not args.verbose:
+            warnings.filterwarnings("ignore", module="pyspark")
+            for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+                logging.getLogger(name).disabled = True
+            logging.getLogger().addHandler(logging.NullHandler())  # py4j logs a lost JVM there, at length
+        spark, unsettled = _start(args)
+        conf = dict(spark.sparkContext.getConf().getAll())
+        try:
+            with following_tasks(spark.sparkContext):
+                wait_for_executors(spark.sparkContext)
+                if unsettled:
+                    rows = InputSize.through_spark(spark, args.input, args.format).batch_rows()
+                    for key in unsettled:
+                        spark.conf.set(key, rows[key])
+                yield spark
+        except Exception as error:
+            if failure := jvm.memory_failure(error, conf):
+                raise failure from error
+            raise
+        finally:
+            with suppress(Py4JError, ConnectionError):  # the JVM may have died
+                spark.stop()
+
+
+def shipped_file(path: str) -> str:
+    """`path`; or if it is not there, the file of that name that spark-submit's --files has shipped.
+
+    A driver in cluster deploy mode finds those directly in its working folder.
+    """
+    if os.path.exists(path) or not jvm.submitted():
+        return path
+    SparkContext._ensure_initialized()
+    conf, name = SparkConf(), os.path.basename(path)
+    for uri in ",".join(conf.get(key) or "" for key in ("spark.files", "spark.yarn.dist.files")).split(","):
+        parts = urlsplit(uri)
+        if name in (parts.fragment, os.path.basename(source := unquote(parts.path))):
+            return next(filter(os.path.isfile, (parts.fragment, name, source)), path)
+    return path
+
+
+def _start(args: argparse.Namespace) -> tuple[SparkSession, list[str]]:
+    """The session, and the batch sizes that neither the user nor a look at local files has settled."""
+    data, format = getattr(args, "input", ""), getattr(args, "format", None)
+    size = InputSize.on_this_machine(data, format) if data else InputSize([])
+    if not jvm.submitted():
+        jvm.launch(args, size.heap_megabytes())
+    SparkContext._ensure_initialized()
+    java: Any = SparkContext._jvm
+    jvm.check_java(java.java.lang.System.getProperty("java.specification.version"))
+    conf = SparkConf()  # now holds what spark-submit and spark-defaults.conf say
+    if args.master:
+        conf.setMaster(args.master)
+    defaults = dict(_DEFAULTS)
+    if (conf.get("spark.master") or "local").startswith("local"):
+        defaults |= {"spark.driver.host": LOOPBACK, "spark.driver.bindAddress": LOOPBACK}
+        defaults["spark.sql.shuffle.partitions"] = str(4 * (os.cpu_count() or 1))
+        defaults["spark.ui.enabled"] = str(jvm.submitted()).lower()
+    if not args.verbose and "log4j" not in (conf.get("spark.driver.extraJavaOptions") or ""):
+        defaults["spark.log.level"] = "OFF"
+    if data.startswith("table:") and _has_metastore():
+        defaults["spark.sql.catalogImplementation"] = "hive"
+    if not jvm.submitted():  # PySpark's launcher sets these two by itself
+        conf.setAppName(f"spark-miml {args.command}")
+        conf.set("spark.ui.showConsoleProgress", "false")
+    unset = [key for key in BATCH_ROWS if not conf.contains(key)]
+    for key, value in (defaults | size.batch_rows()).items():
+        conf.setIfMissing(key, value)
+    try:
+        spark = SparkSession.builder.config(conf=conf).getOrCreate()
+    except Exception as error:
+        cause = getattr(error, "java_exception", error)
+        raise SparkFailure(f"Spark did not start: {str(cause).strip().splitlines()[0]}") from error
+    return spark, [] if size.pieces or not data else unset
+
+
+def _has_metastore() -> bool:
+    java: Any = SparkContext._jvm
+    site = java.java.lang.Thread.currentThread().getContextClassLoader().getResource("hive-site.xml")
+    return site is not None or os.path.isdir("metastore_db")

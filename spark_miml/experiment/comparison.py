@@ -1,0 +1,100 @@
+"""Makes the runs that an experiment's folder still lacks, and writes the results."""
+
+import hashlib
+from typing import Any
+
+from spark_miml.core.data.dataset import log
+from spark_miml.core.params import label_text
+from spark_miml.experiment import correlation
+from spark_miml.experiment.corpus import Corpus
+from spark_miml.experiment.folder import CSV, JSON, REPORT, SPLITS, Folder, as_json
+from spark_miml.experiment.plan import Plan, Protocol
+from spark_miml.experiment.report import report_html
+from spark_miml.experiment.results import TITLES, Results, headline_of
+from spark_miml.experiment.runs import Run, make_run
+from spark_miml.experiment.split_file import splits_text
+from spark_miml.experiment.splits import TEST, TRAIN, Splits, hide_labels
+from spark_miml.rdd.failures import naming
+
+
+def compare(plan: Plan, corpus: Corpus, splits: Splits, folder: Folder, origin: dict[str, Any]) -> Results:
+    """Split by split, so that the results so far always compare all entries on the same bags.
+
+    `origin` says where the data came from: `input`, `test`, `where` and `splits`, as the flags do.
+    """
+    splits.check(corpus.y)
+    count, facts = len(splits.names), _facts(plan.protocol, corpus, splits, origin)
+    folder.begin(_identity(plan.protocol, corpus, splits))
+    done = {entry.name: folder.finished(entry, count) for entry in plan.entries}
+    folder.write(SPLITS, splits_text(splits, corpus.ids))
+    made, total = sum(map(len, done.values())), count * len(done)
+    if made:
+        log.info(f"Continuing: {made} of {total} runs are finished")
+
+    def publish(finished: int) -> Results:
+        results = Results(facts, {name: [runs[at] for at in range(finished)] for name, runs in done.items()})
+        folder.write(JSON, as_json(results.document()))
+        folder.write(CSV, results.csv())
+        folder.write(REPORT, report_html(results))
+        return results
+
+    for at, (split, roles) in enumerate(zip(splits.names, splits.roles, strict=True)):
+        missing = [entry for entry in plan.entries if at not in done[entry.name]]
+        if not missing:
+            continue
+        sizes = {"numTrain": int((roles == TRAIN).sum()), "numTest": int((roles == TEST).sum())}
+        log.info(
+            f"{split}: training on {sizes['numTrain']:,} bags, testing on {sizes['numTest']:,}",
+            extra={"runs": (made, total)},
+        )
+        with corpus.split(roles, hide_labels(corpus.y, plan.protocol, at)) as (train, test):
+            for entry in missing:
+                with naming(f"{entry.name} on {split} of {origin['input']}"):
+                    measured = make_run(entry, train, test, corpus)
+                run = {"name": entry.name, "method": entry.method, "split": split, **sizes, **measured}
+                folder.keep(entry, at, run)
+                done[entry.name][at], made = run, made + 1
+                log.info(f"[{made}/{total}] {_outcome(run, facts)}", extra={"runs": (made, total)})
+        if at + 1 < count:
+            publish(at + 1)
+    return publish(count)
+
+
+def _outcome(run: Run, facts: dict[str, Any]) -> str:
+    names = [headline_of(facts, run["metrics"])]
+    names += ["areaUnderROC", "accuracy"] if "accuracy" in run["metrics"] else []
+    figures = ", ".join(f"{TITLES[name]} {run['metrics'][name]:.4f}" for name in dict.fromkeys(names))
+    return f"{run['name']}: {figures} in {run['trainSeconds'] + run['testSeconds']:.1f} s"
+
+
+def _identity(protocol: Protocol, corpus: Corpus, splits: Splits) -> dict[str, Any]:
+    hiding = [protocol.knownRatio, protocol.splitSeed] if protocol.knownRatio < 1 else None
+    return {
+        "data set": corpus.digest,
+        "set of splits": hashlib.sha256(repr(splits.names).encode() + splits.roles.tobytes()).hexdigest(),
+        "knownRatio or splitSeed": hiding,
+    }
+
+
+def _facts(protocol: Protocol, corpus: Corpus, splits: Splits, origin: dict[str, Any]) -> dict[str, Any]:
+    y, labels, common = corpus.y, list(map(label_text, corpus.labels)), correlation.commonest(corpus.y)
+    return {
+        "data": {
+            **{key: origin[key] for key in ("input", "test", "where")},
+            "numBags": len(y),
+            "numRankedBags": int(((y.max(axis=1) > 0) & (y.min(axis=1) < 0)).sum()),
+            "labels": labels,
+            "labelCounts": (y > 0).sum(axis=0).tolist(),
+            "correlatedLabels": [labels[j] for j in common],
+            "labelCorrelation": correlation.observed(y[:, common]),
+            "digest": corpus.digest,
+        },
+        "protocol": {
+            "kind": splits.kind,
+            "file": origin["splits"],
+            "numSplits": len(splits.names),
+            "trainRatio": protocol.trainRatio if splits.kind == "random" else None,
+            "knownRatio": protocol.knownRatio,
+            "splitSeed": protocol.splitSeed,
+        },
+    }

@@ -1,0 +1,88 @@
+"""A method and its params as plain keys and values, such as a settings file holds."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pyspark.sql import functions as F
+from pyspark.sql.types import StringType
+
+from spark_miml.errors import InputError, suggestion
+from spark_miml.io.spark.frames import column
+from spark_miml.io.spark.reader import Source
+from spark_miml.ml.columns import find
+from spark_miml.ml.methods import METHODS
+
+METHOD = "method"
+DEFAULT_METHOD = "glocal"
+# The reader gives these columns their usual names, so a param that names one is passed on to the reader.
+READER_OPTIONS = {
+    "idCol": ("id_col", "id"),
+    "bagCol": ("bag_col", "bag"),
+    "labelCol": ("label_cols", "labels"),
+}
+CARRIED = ("groupCol", "weightCol")  # these name further columns, which the reader must keep
+
+
+def every_param() -> set[str]:
+    """The names of all methods' params."""
+    return {param.name for method in METHODS.values() for param in method().params}
+
+
+def with_numeric_weights(source: Source, *names: str | None) -> Source:
+    """Text files carry every column as text. Text that is no number becomes null, which is a bad weight."""
+    df = source.df
+    for found in (find(df, name) for name in names if name):
+        if found and isinstance(found.dataType, StringType):
+            df = df.withColumn(
+                found.name, F.replace(column(found.name), F.lit(source.facts.decimal), F.lit("."))
+            )
+            df = df.withColumn(found.name, F.expr(f"try_cast(`{found.name.replace('`', '``')}` AS double)"))
+    return replace(source, df=df)
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """`origins` tells for each key where it was given, for messages."""
+
+    values: dict[str, Any]
+    origins: dict[str, str]
+
+    def reader_defaults(self) -> dict[str, Any]:
+        """The reader options that these values imply."""
+        options = {
+            option: self.values[key]
+            for key, (option, usual) in READER_OPTIONS.items()
+            if self.values.get(key, usual) != usual
+        }
+        if carried := [str(self.values[key]) for key in CARRIED if self.values.get(key)]:
+            options["carried"] = carried
+        return options | (
+            {} if self.values.get("handleInvalid", "error") == "error" else {"bad_bags": "keep"}
+        )
+
+    def estimator(self) -> Any:
+        """The estimator that `method` names, with every param set."""
+        method = self.values.get(METHOD, DEFAULT_METHOD)
+        if not isinstance(method, str) or method not in METHODS:
+            raise InputError(
+                f"{self.origins[METHOD]}: method must be one of {', '.join(METHODS)}, not {method!r}."
+                + suggestion(str(method), METHODS)
+            )
+        estimator = METHODS[method]()
+        self._refuse_unknown([param.name for param in estimator.params], f"the method {method}")
+        self._set(estimator, self.values.keys() - {METHOD, *READER_OPTIONS})
+        return estimator
+
+    def _refuse_unknown(self, known: Collection[str], owner: str) -> None:
+        for key in self.values:
+            if key != METHOD and key not in known:
+                hint = suggestion(key, [METHOD, *known])
+                raise InputError(f"{self.origins[key]}: {owner} has no setting {key!r}.{hint}")
+
+    def _set(self, stage: Any, keys: Collection[str]) -> None:
+        for key in sorted(keys):
+            try:
+                stage.setParams(**{key: self.values[key]})
+            except InputError as error:
+                raise InputError(f"{self.origins[key]}: {error}") from None
