@@ -1,94 +1,94 @@
-"""`core`'s Dataset on an RDD.
+"""`core`'s Dataset on the executors.
 
-A lost executor recomputes its blocks from the user's DataFrame, which may have changed. So receipts
-travel with the blocks, and every pass must add them up to what the first one saw.
+A lost executor recomputes its blocks from the user's DataFrame, which may have changed. So checksums of the
+rows travel with the blocks, and in every pass they must add up to what the first one saw.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from pyspark import RDD, StorageLevel
-
 from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.dataset import Dataset, R, apply_steps
 from spark_miml.errors import InputError
-from spark_miml.rdd.workers import SparkWorkers, collect
+from spark_miml.rdd.workers import Partitions, SparkWorkers
 
-# Blocks are read whole and in sequence, which the operating system's cache serves as fast as the heap
-# would, without crowding out the results.
-STORAGE = StorageLevel.DISK_ONLY
 _FAN_IN = 8
-_BYTES_PER_TASK = 64 * 2**20
 
 
-class Receipt(NamedTuple):
+class RowChecksum(NamedTuple):
+    """The number of some rows and the sum of their hashes, whatever their order."""
+
     rows: int = 0
     checksum: int = 0
 
-    def plus(self, other: Receipt) -> Receipt:
-        return Receipt(self.rows + other.rows, (self.checksum + other.checksum) % 2**64)
+    def plus(self, other: RowChecksum) -> RowChecksum:
+        return RowChecksum(self.rows + other.rows, (self.checksum + other.checksum) % 2**64)
 
 
-class _Sorter:
-    """Passes a partition's blocks on, and keeps its receipts."""
+Receipt = RowChecksum
 
-    def __init__(self, items: Iterable[Block | Receipt]) -> None:
-        self.receipt, self._items = Receipt(), items
+
+class _ChecksumFilter:
+    """Passes a partition's blocks on, and adds up the checksums that lie between them."""
+
+    def __init__(self, items: Iterable[Block | RowChecksum]) -> None:
+        self.checksum, self._items = RowChecksum(), items
 
     def blocks(self) -> Iterator[Block]:
         for item in self._items:
-            if isinstance(item, Receipt):
-                self.receipt = self.receipt.plus(item)
+            if isinstance(item, RowChecksum):
+                self.checksum = self.checksum.plus(item)
             else:
                 yield item
 
 
 @dataclass(frozen=True)
-class Source:
-    rdd: RDD[Any]  # cached
-    unpack: Callable[[Iterable[Any]], Iterator[Block | Receipt]]
-    receipt: Receipt
+class CachedInput:
+    partitions: Partitions
+    count: int  # of partitions
+    unpack: Callable[[Iterable[Any]], Iterator[Block | RowChecksum]]
+    checksum: RowChecksum
     nbytes: float
 
 
 @dataclass(frozen=True)
 class SparkDataset(Dataset):
-    source: Source
+    source: CachedInput
     workers: SparkWorkers
-
-    def _partitions(self) -> RDD[Any]:
-        """Few large partitions: every task costs time, and every task's sum must be merged."""
-        cores = self.workers.parallelism
-        tasks = cores * int(min(4, max(1, self.source.nbytes / cores // _BYTES_PER_TASK)))
-        rdd = self.source.rdd
-        return rdd.coalesce(tasks) if rdd.getNumPartitions() > tasks else rdd
 
     def reduce(
         self, function: Callable[[Iterator[Block]], R | None], merge: Callable[[R, R], R], nbytes: float = 0
     ) -> R:
-        def join(left: tuple[Receipt, Any], right: tuple[Receipt, Any]) -> tuple[Receipt, Any]:
-            sums = [each for each in (left[1], right[1]) if each is not None]
-            return left[0].plus(right[0]), functools.reduce(merge, sums) if sums else None
+        def join(parts: Iterable[tuple[RowChecksum, Any]]) -> tuple[RowChecksum, Any]:
+            checksum, total = RowChecksum(), None
+            for rows, part in parts:
+                checksum = checksum.plus(rows)
+                if part is not None:
+                    total = part if total is None else merge(total, part)
+            return checksum, total
 
         with self.workers.shipped((self.source.unpack, self.steps, function)) as load:
 
-            def run(items: Iterable[Any]) -> Iterator[tuple[Receipt, Any]]:
+            def run(items: Iterable[Any]) -> Iterator[tuple[RowChecksum, Any]]:
                 unpack, steps, over = load()
-                sorter = _Sorter(unpack(items))
-                result = over(apply_steps(steps, sorter.blocks()))
-                yield sorter.receipt, result
+                rows = _ChecksumFilter(unpack(items))
+                result = over(apply_steps(steps, rows.blocks()))
+                yield rows.checksum, result
 
-            sums = _merged(self._partitions().mapPartitions(run), join, self.workers.results_per_job(nbytes))
-            receipt, result = functools.reduce(join, collect(sums))
-        if receipt != self.source.receipt:
+            partitions, count = self._tasks()
+            sums, most = partitions.map(run), self.workers.results_per_job(nbytes)
+            while count > most:  # join sums on the executors until the driver can take them all
+                count = max(most, -(-count // _FAN_IN))
+                sums = sums.shuffle(count).map(lambda parts: [join(parts)])
+            checksum, result = join(sums.collect())
+        if checksum != self.source.checksum:
             raise InputError(
-                f"The training data changed while it was read ({self.source.receipt.rows:,} rows at first, "
-                f"{receipt.rows:,} other rows later). Save or checkpoint the DataFrame, then train on that."
+                f"The training data changed while it was read ({self.source.checksum.rows:,} rows at first, "
+                f"{checksum.rows:,} other rows later). Save or checkpoint the DataFrame, then train on that."
             )
         return result
 
@@ -96,29 +96,19 @@ class SparkDataset(Dataset):
     def cached(self) -> Iterator[Self]:
         with self.workers.shipped((self.source.unpack, self.steps)) as load:
 
-            def run(items: Iterable[Any]) -> Iterator[Block | Receipt]:
+            def run(items: Iterable[Any]) -> Iterator[Block | RowChecksum]:
                 unpack, steps = load()
-                sorter = _Sorter(unpack(items))
-                yield from apply_steps(steps, sorter.blocks())
-                yield sorter.receipt
+                rows = _ChecksumFilter(unpack(items))
+                yield from apply_steps(steps, rows.blocks())
+                yield rows.checksum
 
-            with persisted(self._partitions().mapPartitions(run)) as rdd:
-                yield replace(self, source=replace(self.source, rdd=rdd, unpack=iter), steps=())
+            partitions, count = self._tasks()
+            with partitions.map(run).persisted() as kept:
+                source = replace(self.source, partitions=kept, count=count, unpack=iter)
+                yield replace(self, source=source, steps=())
 
-
-@contextmanager
-def persisted(rdd: RDD[Any]) -> Iterator[RDD[Any]]:
-    try:
-        yield rdd.persist(STORAGE)
-    finally:
-        rdd.unpersist()
-
-
-def _merged(sums: RDD[Any], join: Callable[[Any, Any], Any], most: int) -> RDD[Any]:
-    """Join sums on the executors until at most `most` are left for the driver."""
-    if sums.getNumPartitions() <= most:
-        return sums
-    count = max(most, -(-sums.getNumPartitions() // _FAN_IN))
-    keyed = sums.mapPartitionsWithIndex(lambda index, items: ((index % count, item) for item in items))
-    shuffled = keyed.partitionBy(count, int).values()
-    return _merged(shuffled.mapPartitions(lambda items: [functools.reduce(join, items)]), join, most)
+    def _tasks(self) -> tuple[Partitions, int]:
+        source, tasks = self.source, self.workers.tasks_for(self.source.nbytes)
+        if source.count > tasks:
+            return source.partitions.coalesce(tasks), tasks
+        return source.partitions, source.count

@@ -1,8 +1,8 @@
 """All distances between the bags of DataFrames, as a shuffle of tiles."""
 
-import functools
+import itertools
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from spark_miml.io.arrow import BagColumn
 from spark_miml.rdd.ingest import training_data
 
 _BAGS_PER_TILE = 1000
+_SENT = ["i", "j", "side", "piece"]
 
 
 def pair_distances(sides: Sequence[DataFrame], distance: str, schema: StructType) -> DataFrame:
@@ -32,61 +33,52 @@ def pair_distances(sides: Sequence[DataFrame], distance: str, schema: StructType
             side.withColumn("id", F.col("id").cast("string")), bags=True, skip_invalid=False
         ) as data:
             counts.append(
-                1 + int(max(data.source.receipt.rows / _BAGS_PER_TILE, data.source.nbytes / BLOCK_BYTES))
+                1 + int(max(data.source.checksum.rows / _BAGS_PER_TILE, data.source.nbytes / BLOCK_BYTES))
             )
             widths.append(data.width)
+            cores = data.workers.parallelism
     if widths[0] != widths[-1]:
         raise InputError(f"Every bag of the second DataFrame {wrong_width(widths[1], widths[0])}.")
     symmetric = len(sides) == 1
 
-    def deal(side: int, row: Any) -> Iterator[tuple[tuple[int, int], tuple[int, bytes]]]:
-        """Send a piece of a tile to every pair of tiles that it is part of."""
-        tile, piece = row[0], bytes(row[1])
+    def pairs_of(side: int, tile: int) -> Iterator[tuple[int, int, int]]:
+        """The pairs of tiles that a tile is part of, and whether it is their left (0) or right (1) one."""
         if side == 0:
-            yield from (((tile, j), (0, piece)) for j in range(tile if symmetric else 0, counts[-1]))
+            yield from ((tile, j, 0) for j in range(tile if symmetric else 0, counts[-1]))
         if side == 1 or symmetric:
-            yield from (((i, tile), (1, piece)) for i in range(tile if symmetric else counts[0]))
+            yield from ((i, tile, 1) for i in range(tile if symmetric else counts[0]))
 
-    def compute(pair: tuple[tuple[int, int], Iterable[tuple[int, bytes]]]) -> Iterator[tuple[bytes]]:
-        (i, j), pieces = pair
-        left, right = ([pickle.loads(piece) for side, piece in pieces if side == wanted] for wanted in (0, 1))
-        diagonal = symmetric and i == j
-        if left and (right or diagonal):
-            for batch in _distances(left, left if diagonal else right, distance, diagonal):
-                yield (pickle.dumps(batch),)
+    def sent(side: int) -> DataFrame:
+        def send(batches: Iterator[Any]) -> Iterator[Any]:
+            for tile, piece in _pieces(batches, counts[side]):
+                for place in pairs_of(side, tile):
+                    yield pa.record_batch([pa.array([value]) for value in (*place, piece)], names=_SENT)
 
-    dealt = [
-        side.mapInArrow(_splitter(count), "tile int, piece binary").rdd.flatMap(
-            functools.partial(deal, number)
-        )
-        for number, (side, count) in enumerate(zip(sides, counts, strict=True))
-    ]
-    spark = sides[0].sparkSession
-    tasks = min(
-        counts[0] * counts[-1], max(4 * spark.sparkContext.defaultParallelism, counts[0] * counts[-1] // 16)
-    )
-    batches = spark.createDataFrame(
-        spark.sparkContext.union(dealt).groupByKey(tasks).flatMap(compute), "batch binary"
-    )
-    # Results cross the JVM as whole batches, not row by row.
-    return batches.mapInArrow(
-        lambda it: (pickle.loads(each.as_py()) for batch in it for each in batch[0]), schema
-    )
+        return sides[side].mapInArrow(send, "i long, j long, side long, piece binary")
+
+    def compute(batches: Iterator[Any]) -> Iterator[Any]:
+        rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
+        for (i, j), group in itertools.groupby(rows, lambda row: row[:2]):
+            tiles: tuple[list[Any], list[Any]] = [], []
+            for *_, side, piece in group:
+                tiles[side].append(pickle.loads(piece))
+            diagonal = symmetric and i == j
+            if tiles[0] and (tiles[1] or diagonal):
+                yield from _distances(tiles[0], tiles[0 if diagonal else 1], distance, diagonal)
+
+    pieces, pairs = sent(0) if symmetric else sent(0).union(sent(1)), counts[0] * counts[-1]
+    tasks = min(pairs, max(4 * cores, pairs // 16))
+    return pieces.repartition(tasks, "i", "j").sortWithinPartitions("i", "j").mapInArrow(compute, schema)
 
 
-def _splitter(count: int) -> Any:
-    def split(batches: Iterator[Any]) -> Iterator[Any]:
-        for batch in filter(len, batches):
-            bags = BagColumn(batch["x"]).take(np.arange(batch.num_rows))
-            tiles = (content_keys(bags) % np.uint64(count)).astype(np.int32)
-            for tile in np.unique(tiles):
-                rows = np.flatnonzero(tiles == tile)
-                piece = pickle.dumps((batch["id"].take(rows), bags[rows]))
-                yield pa.RecordBatch.from_arrays(
-                    [pa.array([tile]), pa.array([piece], pa.binary())], ["tile", "piece"]
-                )
-
-    return split
+def _pieces(batches: Iterator[Any], count: int) -> Iterator[tuple[int, bytes]]:
+    """Each batch's share of each of `count` tiles, as pickled ids and bags. A bag's hash gives its tile."""
+    for batch in filter(len, batches):
+        bags = BagColumn(batch["x"]).take(np.arange(batch.num_rows))
+        tiles = content_keys(bags) % np.uint64(count)
+        for tile in np.unique(tiles):
+            rows = np.flatnonzero(tiles == tile)
+            yield int(tile), pickle.dumps((batch["id"].take(rows), bags[rows]))
 
 
 def _distances(left: list[Any], right: list[Any], distance: str, diagonal: bool) -> Iterator[Any]:

@@ -1,40 +1,152 @@
-"""Runs `core`'s tasks on the executors."""
+"""Runs `core`'s tasks on the executors of classic Spark, as RDD jobs. connect.py does so over Connect."""
 
+from __future__ import annotations
+
+import functools
 import pickle
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Protocol
 
-import numpy as np
-from pyspark import cloudpickle
-from pyspark.sql import SparkSession
+from pyspark import StorageLevel, cloudpickle
+from pyspark.sql import DataFrame, SparkSession
 
-from spark_miml.core.data.dataset import Limits, R, T, Workers
+from spark_miml.core.data.dataset import R, T, Workers
 from spark_miml.rdd.failures import input_error_in
-from spark_miml.rdd.progress import describe_jobs
+from spark_miml.rdd.limits import MB, memory_limits, most_cores
+from spark_miml.rdd.progress import describe_jobs, keeping_description
 
+if TYPE_CHECKING:
+    from pyspark import RDD  # a Connect-only client has none
+
+# Blocks are read whole and in sequence, which the operating system's cache serves as fast as the heap
+# would, without crowding out the results.
+STORAGE = StorageLevel.DISK_ONLY
 _INLINE_BYTES = 2**19  # a larger closure is broadcast
-_FETCH_BYTES = 128 * 2**20  # of results in one job, unless a single one is larger
+_FETCH_BYTES = 128 * MB  # of results in one job, unless a single one is larger
+_BYTES_PER_TASK = 64 * MB
+_BYTES_PER_NEW_CORE = 16 * MB  # less work than this is done before an executor has started
+
+PartitionFunction = Callable[[Iterator[Any]], Iterable[Any]]
+
+
+class Partitions(Protocol):
+    """Python objects on the executors: the few lazy operations of an RDD that training needs."""
+
+    def map(self, function: PartitionFunction) -> Partitions:
+        """Apply `function` to each partition's objects."""
+
+    def coalesce(self, count: int) -> Partitions: ...
+
+    def shuffle(self, count: int) -> Partitions:
+        """Send the objects to `count` partitions in turn."""
+
+    def persisted(self) -> AbstractContextManager[Partitions]: ...
+
+    def collect(self) -> list[Any]: ...
+
+
+@dataclass(frozen=True)
+class RddPartitions:
+    rdd: RDD[Any]
+    in_rows: bool = False  # each object is a row that holds its pickle, and is cached as that
+
+    def map(self, function: PartitionFunction) -> Partitions:
+        return RddPartitions(self._objects().mapPartitions(lambda items: function(iter(items))))
+
+    def coalesce(self, count: int) -> Partitions:
+        return replace(self, rdd=self.rdd.coalesce(count))
+
+    def shuffle(self, count: int) -> Partitions:
+        keyed = self._objects().mapPartitionsWithIndex(lambda index, items: enumerate(items, index))
+        return RddPartitions(keyed.partitionBy(count, int).values())
+
+    @contextmanager
+    def persisted(self) -> Iterator[Partitions]:
+        self.rdd.persist(STORAGE)
+        try:
+            yield self
+        finally:
+            self.rdd.unpersist()
+
+    def collect(self) -> list[Any]:
+        return collect(self._objects())
+
+    def _objects(self) -> RDD[Any]:
+        return self.rdd.map(lambda row: pickle.loads(row[0])) if self.in_rows else self.rdd
 
 
 class SparkWorkers(Workers):
-    def __init__(self, spark: SparkSession) -> None:
-        super().__init__(_limits(spark))
-        self.spark = spark
+    """Shares work among the executors. A subclass says how to reach them."""
+
+    def __init__(self, spark: SparkSession, conf: dict[str, str], driver_heap: float | None) -> None:
+        super().__init__(memory_limits(conf, driver_heap))
+        self.spark, self._most_cores = spark, most_cores(conf)
 
     @property
     def parallelism(self) -> int:
-        return self.spark.sparkContext.defaultParallelism  # it follows executors as they come and go
+        """The cores that are there now."""
+        raise NotImplementedError
 
-    def describe(self, text: str) -> None:
-        describe_jobs(self.spark, text)
+    def unpickled(self, df: DataFrame) -> Partitions:
+        """The objects whose pickles are the one column of `df`."""
+        raise NotImplementedError
+
+    def distributed(self, shares: Sequence[Any]) -> Partitions:
+        """A partition for each of these small objects."""
+        raise NotImplementedError
+
+    def shipped(self, value: T) -> AbstractContextManager[Callable[[], T]]:
+        """A small function that gives `value` on an executor."""
+        raise NotImplementedError
+
+    def naming_jobs(self) -> AbstractContextManager[None]:
+        """Within this, `describe` may name this thread's jobs."""
+        raise NotImplementedError
+
+    def cores_for(self, nbytes: float) -> int:
+        """Dynamic allocation adds executors only while tasks wait, so large data asks for more cores."""
+        return max(self.parallelism, min(self._most_cores, int(nbytes // _BYTES_PER_NEW_CORE)))
+
+    def tasks_for(self, nbytes: float) -> int:
+        """Few large tasks: every task costs time, and every task's sum must be merged."""
+        cores = self.cores_for(nbytes)
+        return cores * int(min(4, max(1, nbytes / cores // _BYTES_PER_TASK)))
 
     def results_per_job(self, nbytes: float) -> int:
         return max(1, int(min(self.limits.result, _FETCH_BYTES) // max(nbytes, 1)))
 
+    def map(self, function: Callable[[T], R], tasks: Sequence[T], nbytes: float = 0) -> Iterator[R]:
+        size = self.results_per_job(nbytes)
+        with self.shipped(function) as load:
+            for start in range(0, len(tasks), size):
+                numbered = list(enumerate(tasks[start : start + size]))
+                # A Spark task has a fixed cost, so each core gets one, with its share of our tasks.
+                count = min(max(self.parallelism, self._most_cores), len(numbered))
+                shares = self.distributed([numbered[i::count] for i in range(count)])
+                results = dict(shares.map(functools.partial(_run_tasks, load)).collect())
+                yield from (results.pop(i) for i in range(len(numbered)))
+
+
+class ClassicWorkers(SparkWorkers):
+    def __init__(self, spark: SparkSession) -> None:
+        context: Any = spark.sparkContext
+        heap = context._jvm.java.lang.Runtime.getRuntime().maxMemory()
+        super().__init__(spark, dict(context.getConf().getAll()), heap)
+
+    @property
+    def parallelism(self) -> int:
+        return self.spark.sparkContext.defaultParallelism
+
+    def unpickled(self, df: DataFrame) -> Partitions:
+        return RddPartitions(df.rdd, in_rows=True)
+
+    def distributed(self, shares: Sequence[Any]) -> Partitions:
+        return RddPartitions(self.spark.sparkContext.parallelize(shares, len(shares)))
+
     @contextmanager
     def shipped(self, value: T) -> Iterator[Callable[[], T]]:
-        """A small function that gives `value` on an executor. What it holds there is released on exit."""
         pickled = cloudpickle.dumps(value)
         if len(pickled) <= _INLINE_BYTES:
             yield lambda: pickle.loads(pickled)
@@ -45,20 +157,16 @@ class SparkWorkers(Workers):
         finally:
             broadcast.destroy()
 
-    def map(self, function: Callable[[T], R], tasks: Sequence[T], nbytes: float = 0) -> Iterator[R]:
-        size = self.results_per_job(nbytes)
-        with self.shipped(function) as load:
-            for start in range(0, len(tasks), size):
-                numbered = list(enumerate(tasks[start : start + size]))
-                # A Python task has a fixed cost, so each core gets one, with its share dealt out in turn.
-                hands = min(self.parallelism, len(numbered))
-                dealt = self.spark.sparkContext.parallelize([numbered[i::hands] for i in range(hands)], hands)
-                results = dict(collect(dealt.flatMap(lambda hand: _play(load(), hand))))
-                yield from (results.pop(i) for i in range(len(numbered)))
+    def naming_jobs(self) -> AbstractContextManager[None]:
+        return keeping_description(self.spark)
+
+    def describe(self, text: str) -> None:
+        describe_jobs(self.spark, text)
 
 
-def _play(function: Callable[[T], R], hand: list[tuple[int, T]]) -> Iterator[tuple[int, R]]:
-    return ((i, function(task)) for i, task in hand)
+def _run_tasks(load: Callable[[], Callable[[T], R]], shares: Iterator[Any]) -> Iterator[tuple[int, R]]:
+    function = load()
+    return ((number, function(task)) for share in shares for number, task in share)
 
 
 def collect(distributed: Any) -> list[Any]:
@@ -69,15 +177,3 @@ def collect(distributed: Any) -> list[Any]:
         if ours := input_error_in(error):
             raise ours from None
         raise
-
-
-def _limits(spark: SparkSession) -> Limits:
-    context: Any = spark.sparkContext
-    conf = context._jsc.sc().conf()
-    heap = context._jvm.java.lang.Runtime.getRuntime().maxMemory()
-    if not context._jsc.sc().isLocal():
-        heap = min(heap, conf.getSizeAsMb("spark.executor.memory", "1g") * 2**20)
-    result = conf.getSizeAsBytes("spark.driver.maxResultSize", "1g") or np.inf
-    worker = conf.getSizeAsMb("spark.executor.pyspark.memory", "0") * 2**20 or np.inf
-    # A result is copied several times on its way through a JVM. An executor's cores share Python's cap.
-    return Limits(worker=worker / conf.getInt("spark.executor.cores", 1), result=min(0.9 * result, heap / 4))

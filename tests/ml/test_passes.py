@@ -105,7 +105,7 @@ def test_data_that_changes_between_passes_is_refused(small):
     ).asNondeterministic()
     with training_data(columns(small.withColumn("bag", noisy())), True, False) as data:
         assert data.fold(len, lambda a, b: a + b) == 120
-        data.source.rdd.unpersist(blocking=True)  # as when an executor is lost
+        data.source.partitions.rdd.unpersist(blocking=True)  # as when an executor is lost
         with pytest.raises(InputError, match="changed while it was read"):
             data.fold(len, lambda a, b: a + b)
 

@@ -1,0 +1,116 @@
+"""Runs `core`'s tasks over Spark Connect, which has no RDDs: objects travel pickled through `mapInArrow`."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pyspark import cloudpickle
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from spark_miml.core.data.dataset import T
+from spark_miml.rdd.limits import MB
+from spark_miml.rdd.workers import STORAGE, PartitionFunction, Partitions, SparkWorkers, collect
+
+# One message to or from the server holds 128 MB.
+_INLINE_BYTES = 32 * MB
+_RESULT_BYTES = 100 * MB
+
+
+@dataclass(frozen=True)
+class FramePartitions:
+    df: DataFrame  # one column: pickles, or numbers that stand for themselves
+    functions: tuple[PartitionFunction, ...] = ()  # still to be applied, all in one Python worker
+
+    def map(self, function: PartitionFunction) -> Partitions:
+        return replace(self, functions=(*self.functions, function))
+
+    def coalesce(self, count: int) -> Partitions:
+        return FramePartitions(self._applied().coalesce(count))
+
+    def shuffle(self, count: int) -> Partitions:
+        return FramePartitions(self._applied().repartition(count))
+
+    @contextmanager
+    def persisted(self) -> Iterator[Partitions]:
+        """Under a view, so that later queries send its name and not the whole plan with its closures."""
+        spark, name = self.df.sparkSession, f"spark_miml_{uuid.uuid4().hex}"
+        # The name makes the plan unique: fits that run at once must not share a cache, and drop it early.
+        self._applied().withColumn("owner", F.lit(name)).createTempView(name)
+        try:
+            spark.catalog.cacheTable(name, STORAGE)
+            yield FramePartitions(spark.table(name).select("item"))
+        finally:
+            spark.catalog.dropTempView(name)
+
+    def collect(self) -> list[Any]:
+        return [pickle.loads(row[0]) for row in collect(self._applied())]
+
+    def _applied(self) -> DataFrame:
+        functions = self.functions
+        return (
+            self.df.mapInArrow(lambda batches: _apply(functions, batches), "item binary")
+            if functions
+            else self.df
+        )
+
+
+def _apply(functions: Sequence[PartitionFunction], batches: Iterator[Any]) -> Iterator[Any]:
+    items: Iterator[Any] = (
+        pickle.loads(cell.as_buffer()) if isinstance(cell, pa.BinaryScalar) else cell.as_py()
+        for batch in batches
+        for cell in batch.column(0)
+    )
+    for function in functions:
+        items = iter(function(items))
+    for item in items:
+        yield pa.record_batch([pa.array([pickle.dumps(item, 5)], pa.binary())], names=["item"])
+
+
+class ConnectWorkers(SparkWorkers):
+    def __init__(self, spark: SparkSession) -> None:
+        super().__init__(spark, {row[0]: row[1] for row in spark.sql("SET").collect()}, None)
+        self.limits = replace(self.limits, result=min(self.limits.result, _RESULT_BYTES))
+
+    @functools.cached_property
+    def parallelism(self) -> int:
+        # Connect does not tell, but a range has a partition for each core.
+        return self.spark.range(2**16).select(F.spark_partition_id()).distinct().count()
+
+    def unpickled(self, df: DataFrame) -> Partitions:
+        return FramePartitions(df.toDF("item"))
+
+    def distributed(self, shares: Sequence[Any]) -> Partitions:
+        numbers = FramePartitions(self.spark.range(0, len(shares), 1, len(shares)))
+        return numbers.map(lambda own: (shares[number] for number in own))
+
+    @contextmanager
+    def shipped(self, value: T) -> Iterator[Callable[[], T]]:
+        """A large value goes as a file, which the server keeps until the session ends."""
+        pickled = cloudpickle.dumps(value)
+        if len(pickled) <= _INLINE_BYTES:
+            yield lambda: pickle.loads(pickled)
+            return
+        name = f"spark_miml_{uuid.uuid4().hex}"
+        with tempfile.TemporaryDirectory() as work:
+            Path(work, name).write_bytes(pickled)
+            self.spark.addArtifacts(str(Path(work, name)), file=True)
+        yield functools.partial(_load_file, name)
+
+    def naming_jobs(self) -> AbstractContextManager[None]:
+        return nullcontext()  # Connect has no job descriptions
+
+
+def _load_file(name: str) -> Any:
+    from pyspark import SparkFiles  # executors have it, but a Connect-only client does not
+
+    return pickle.loads(Path(SparkFiles.get(name)).read_bytes())
