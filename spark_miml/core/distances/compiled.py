@@ -34,7 +34,7 @@ class _Bags(_Structure):
 
 class _Layout(_Structure):
     _fields_ = _fields(ctypes.c_int64, "count groups first_spread") + _fields(
-        ctypes.c_void_p, "first_slots columns sizes filled errors points"
+        ctypes.c_void_p, "first_slots columns in_order sizes filled errors points"
     )
 
 
@@ -61,9 +61,9 @@ def _plain(array: np.ndarray, dtype: Any = np.int64) -> np.ndarray:
 
 
 def _aligned(shape: tuple[int, ...], dtype: str) -> np.ndarray:
-    """An empty array that starts on a boundary of 64 bytes, as vectors must."""
+    """Zeros that start on a boundary of 64 bytes, as vectors must."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    buffer = np.empty(size + 64, np.uint8)
+    buffer = np.zeros(size + 64, np.uint8)
     return buffer[-buffer.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
@@ -109,7 +109,16 @@ def _lay_out(bags: Bags, kernel: Kernel, bits: int, width: int) -> tuple[_Layout
     instances = bags.offsets[owners][group] + np.minimum(first[group] + slot * step[group], sizes[group] - 1)
 
     points = _aligned((len(group), width, lanes), dtype)
-    arrays = first_slots, _plain(columns), _plain(sizes, np.float64), filled, np.zeros(columns.shape), points
+    in_order = _plain((columns == columns[:, :1] + np.arange(lanes)).all(axis=1), np.uint8)
+    arrays = (
+        first_slots,
+        _plain(columns),
+        in_order,
+        _plain(sizes, np.float64),
+        filled,
+        _aligned(columns.shape, dtype),
+        points,
+    )
     return _Layout(len(bags), len(columns), len(shared), *arrays), points, _plain(instances)
 
 

@@ -41,18 +41,18 @@ typedef int64_t integer;
 #define BY_PRECISION(single, double) double
 #endif
 
-/* A tile is ROWS instances by SLOTS slots: as many running sums as the registers hold. */
+/* A tile is the distances from ROWS instances to one slot. Each takes a register. */
 #if defined(__AVX512F__)
 #include <immintrin.h>
-enum { BYTES = 64, ROWS = 6, SLOTS = 3 };
+enum { BYTES = 64, ROWS = 16 };
 #define INTRINSIC(name) BY_PRECISION(_mm512_##name##_ps, _mm512_##name##_pd)
 #elif defined(__AVX2__)
 #include <immintrin.h>
-enum { BYTES = 32, ROWS = 6, SLOTS = 2 };
+enum { BYTES = 32, ROWS = 12 };
 #define INTRINSIC(name) BY_PRECISION(_mm256_##name##_ps, _mm256_##name##_pd)
 #else
 #include <arm_neon.h>
-enum { BYTES = 16, ROWS = 6, SLOTS = 3 };
+enum { BYTES = 16, ROWS = 16 };
 #define INTRINSIC(name) BY_PRECISION(v##name##q_f32, v##name##q_f64)
 #endif
 
@@ -74,6 +74,16 @@ INLINE vector root(vector a) { return INTRINSIC(sqrt)(a); }
 INLINE vector zero_unless(mask keep, vector a) { return (vector)(keep & (mask)a); }
 INLINE vector magnitude(vector a) { return zero_unless(~(mask)splat(-0.0), a); }
 
+INLINE int all(mask a) {
+#if defined(__AVX512F__)
+    return _mm512_movepi32_mask((__m512i)a) == 0xffff;
+#elif defined(__AVX2__)
+    return _mm256_movemask_epi8((__m256i)a) == -1;
+#else
+    return vminvq_u32((uint32x4_t)a) != 0;
+#endif
+}
+
 INLINE real smallest_lane(vector a) {
     real smallest = INFINITY;
     _Pragma("omp simd reduction(min : smallest)") for (int lane = 0; lane < LANES; lane++)
@@ -83,7 +93,7 @@ INLINE real smallest_lane(vector a) {
 
 /* e^x for x <= 0, as 2^n e^r with n whole and |r| <= ln(2) / 2, where a short Taylor series is enough. */
 INLINE vector exponential(vector x) {
-    enum { MANTISSA = BY_PRECISION(23, 52), BIAS = BY_PRECISION(127, 1023), TERMS = BY_PRECISION(7, 12) };
+    enum { MANTISSA = BY_PRECISION(23, 52), BIAS = BY_PRECISION(127, 1023), TERMS = BY_PRECISION(6, 12) };
     const real lowest = BY_PRECISION(-60, -600), ln2 = 0.6931471805599453;
     const real rounder = (real)((integer)3 << (MANTISSA - 1)); /* adding it leaves n in the last bits */
     vector clipped = maximum(x, splat(lowest)), shifted = clipped * (1 / ln2) + rounder;
@@ -109,9 +119,10 @@ typedef struct {
     int64_t count, groups, first_spread; /* bags, groups, and the first group that is one spread bag */
     const int64_t *first_slots;          /* group g is slots first_slots[g] to first_slots[g + 1] */
     const int64_t *columns;              /* groups x LANES: each bag's column of the result, or -1 */
+    const uint8_t *in_order;             /* groups: whether those are LANES consecutive columns */
     const double *sizes;                 /* groups x LANES: each bag's instances */
     const vector *filled;                /* groups: how many slots of each lane are not padding */
-    double *errors;                      /* groups x LANES: see `convert` */
+    vector *errors;                      /* groups: how far rounding moved each bag's instances, at most */
     vector *points;                      /* slots x width; if sparse, slots: the squared norms */
 } Layout;
 
@@ -154,33 +165,37 @@ INLINE void pool_p(int measure, Total *total, vector nearest, int spread) {
 INLINE void finish(int measure, Task *task, const Bags *bags, int64_t bag, double error, const Layout *layout,
                    int64_t group, const Total *total) {
     const int64_t *columns = layout->columns + group * LANES;
-    const double *sizes = layout->sizes + group * LANES, *errors = layout->errors + group * LANES;
+    const double *sizes = layout->sizes + group * LANES;
     double size = bags->offsets[bag + 1] - bags->offsets[bag], *out = task->out + bag * layout->count;
     int is_sum = measure == AVERAGE || measure == GAUSSIAN;
     vector extreme = measure == MANHATTAN ? total->extreme : root(total->extreme);
     double values[LANES];
     EACH_LANE values[lane] = is_sum ? total->sum[lane] : extreme[lane];
-    if (group >= layout->first_spread)
-        for (int lane = 1; lane < LANES; lane++)
-            if (is_sum) values[0] += values[lane];
-            else if (measure == MAX ? values[lane] > values[0] : values[lane] < values[0]) values[0] = values[lane];
+    if (group >= layout->first_spread) {
+        double joined = is_sum ? 0 : measure == MAX ? -smallest_lane(-extreme) : smallest_lane(extreme);
+        for (int lane = 0; lane < LANES && is_sum; lane++) joined += total->sum[lane];
+        EACH_LANE values[lane] = joined;
+        extreme = splat(joined);
+    }
     if (is_sum) EACH_LANE values[lane] /= measure == AVERAGE ? size + sizes[lane] : size * sizes[lane];
 
     if (BITS == 32) {
         /* Moving instances by e moves a Hausdorff distance by at most e, an L1 distance by e sqrt(width), and
          * the Gaussian kernel by e sqrt(gamma). Half of the promised 1e-6 is left for the arithmetic. */
         double gain = 2e6 * sqrt(measure == GAUSSIAN ? task->gamma : measure == MANHATTAN ? bags->width : 1);
-        int64_t missing = 0;
-        _Pragma("omp simd reduction(| : missing)") for (int lane = 0; lane < LANES; lane++) {
-            double scale = measure == GAUSSIAN ? 1 : values[lane];
-            int64_t trusted = ((error + errors[lane]) * gain <= scale) & (scale < INFINITY);
-            values[lane] = trusted ? values[lane] : NAN;
-            missing |= !trusted & (columns[lane] >= 0);
+        vector scale = measure == GAUSSIAN ? splat(1) : extreme;
+        if (measure == AVERAGE) EACH_LANE scale[lane] = values[lane];
+        mask trusted = ((layout->errors[group] + (real)error) * (real)gain <= scale) & (scale < INFINITY);
+        if (!all(trusted)) {
+            for (int lane = 0; lane < LANES; lane++) values[lane] = trusted[lane] ? values[lane] : NAN;
+            task->missing = 1;
         }
-        task->missing |= missing;
     }
-    for (int lane = 0; lane < LANES && columns[lane] >= 0; lane++)
-        if (!task->only_missing || isnan(out[columns[lane]])) out[columns[lane]] = values[lane];
+    __builtin_prefetch(out + columns[0] + LANES, 1), __builtin_prefetch(out + columns[0] + LANES + 8, 1);
+    if (layout->in_order[group] && !task->only_missing) EACH_LANE out[columns[0] + lane] = values[lane];
+    else
+        for (int lane = 0; lane < LANES && columns[lane] >= 0; lane++)
+            if (!task->only_missing || isnan(out[columns[lane]])) out[columns[lane]] = values[lane];
 }
 
 /* Calls `function` with the measure as a constant, so that each measure gets code without branches. */
@@ -201,114 +216,123 @@ static void *allocate(int64_t count, size_t size) { return aligned_alloc(64, (co
  * one. Features are summed in blocks, so that rounding does not grow with the width. */
 enum { CHUNK_ROWS = 240, CHUNK_BYTES = 400000, FEATURE_BLOCK = 128 };
 
-/* Copies an instance in this precision, and returns how far that moved it. A value whose square could
- * underflow counts as lost. */
-static double convert(const Bags *bags, int64_t instance, real *restrict to) {
-    const double *doubles = bags->values;
-    const float *floats = bags->values;
-    int64_t width = bags->width, first = instance * width;
+/* Copies an instance to every `stride`-th place, in this precision, and returns how far rounding moved it.
+ * A value whose square could underflow counts as lost. */
+INLINE double convert(const Bags *bags, int64_t instance, real *restrict to, int stride) {
+    int64_t width = bags->width;
     double squared = 0;
-#define CONVERT(from) \
-    _Pragma("omp simd reduction(+ : squared)") for (int64_t k = 0; k < width; k++) { \
-        double value = from[first + k], rounded = to[k] = value; \
-        double lost = fabs(value) < 1e-11 ? value : value - rounded; \
-        squared += lost * lost; \
+#define CONVERT(type) \
+    { \
+        const type *from = (const type *)bags->values + instance * width; \
+        UNROLLED for (int64_t k = 0; k < width; k++) to[k * stride] = from[k]; \
+        _Pragma("omp simd reduction(+ : squared)") for (int64_t k = 0; k < width; k++) { \
+            double value = from[k], lost = fabs(value) < 1e-11 ? value : value - (real)value; \
+            squared += lost * lost; \
+        } \
     }
-    if (bags->is_float64) CONVERT(doubles) else CONVERT(floats)
-    return sqrt(squared);
+    if (bags->is_float64) CONVERT(double) else CONVERT(float)
+    return squared ? sqrt(squared) + 1e-37 : 0; /* an error must not vanish in float32 */
 }
 
 /* Fills the layout's points and errors. `instances` is slots x LANES: which instance goes where. */
 int EXPORTED(pack)(const Bags *bags, const int64_t *instances, Layout *layout) {
-    int64_t width = bags->width;
-    real *rows = allocate(LANES * width, sizeof(real));
-    if (!rows) return -1;
     for (int64_t group = 0; group < layout->groups; group++)
-        for (int64_t slot = layout->first_slots[group]; slot < layout->first_slots[group + 1]; slot++) {
+        for (int64_t slot = layout->first_slots[group]; slot < layout->first_slots[group + 1]; slot++)
             for (int lane = 0; lane < LANES; lane++) {
-                double *worst = layout->errors + group * LANES + (group < layout->first_spread ? lane : 0);
-                double error = convert(bags, instances[slot * LANES + lane], rows + lane * width);
+                real *to = (real *)(layout->points + slot * bags->width) + lane;
+                double error = convert(bags, instances[slot * LANES + lane], to, LANES);
+                real *worst = (real *)(layout->errors + group) + (group < layout->first_spread ? lane : 0);
                 if (error > *worst) *worst = error;
             }
-            for (int64_t k = 0; k < width; k++)
-                UNROLLED for (int lane = 0; lane < LANES; lane++)
-                    layout->points[slot * width + k][lane] = rows[lane * width + k];
-        }
-    free(rows);
     return 0;
 }
 
 typedef struct {
-    int64_t first, last;       /* its instances, among all */
-    real *rows;                /* those, in this precision, and ROWS more that a last tile may read */
-    double errors[CHUNK_ROWS]; /* for each of its bags */
-    Total *totals;             /* for each of its bags; for a bag in pieces, for each group */
-    vector *q;                 /* for each slot: carried from one piece of a bag to the next */
-    vector p[CHUNK_ROWS];
+    int64_t first_bag, bags, first, size; /* `first` is its first instance, among all */
+    real *rows;                           /* its instances, as tiles x width x ROWS */
+    struct {
+        unsigned bag, ends; /* the first row's bag; a bit for each row that ends a bag */
+    } tiles[CHUNK_ROWS / ROWS];
+    vector earlier[ROWS];          /* see `compute_tile` */
+    vector p[CHUNK_ROWS];          /* for each instance */
+    double errors[CHUNK_ROWS];     /* for each bag */
+    Total totals[CHUNK_ROWS + 1];  /* for each bag, and one for the rows that fill the last tile */
+    vector *carried_q;             /* for each slot: from one piece of a bag to the next */
+    Total *carried_totals;         /* for each group: likewise */
 } Chunk;
 
-/* The tile over some features: squared distances, or L1 distances, from ROWS instances to `slots` slots. */
-INLINE void partial_tile(int measure, int slots, const real *rows, const vector *points, int64_t width,
-                         int64_t from, int64_t to, vector tile[ROWS][SLOTS]) {
-    UNROLLED for (int r = 0; r < ROWS; r++)
-        UNROLLED for (int s = 0; s < slots; s++) tile[r][s] = splat(0);
-    for (int64_t k = from; k < to; k++)
-        UNROLLED for (int r = 0; r < ROWS; r++)
-            UNROLLED for (int s = 0; s < slots; s++) {
-                vector difference = points[s * width + k] - rows[r * width + k];
-                tile[r][s] += measure == MANHATTAN ? magnitude(difference) : difference * difference;
-            }
-}
-
-INLINE void whole_tile(int measure, int slots, const real *rows, const vector *points, int64_t width,
-                       vector tile[ROWS][SLOTS]) {
-    int64_t last_block = (width - 1) / FEATURE_BLOCK * FEATURE_BLOCK;
-    vector earlier[ROWS][SLOTS];
-    for (int64_t k = 0; k < last_block; k += FEATURE_BLOCK) {
-        partial_tile(measure, slots, rows, points, width, k, k + FEATURE_BLOCK, tile);
-        UNROLLED for (int r = 0; r < ROWS; r++)
-            UNROLLED for (int s = 0; s < slots; s++) earlier[r][s] = k ? earlier[r][s] + tile[r][s] : tile[r][s];
+/* The squared distances, or the L1 distances, from ROWS instances to one slot, over `count` features. */
+INLINE void sum_features(int measure, const real *rows, const vector *slot, int64_t count, vector tile[ROWS]) {
+    UNROLLED for (int r = 0; r < ROWS; r++) {
+        vector difference = slot[0] - rows[r];
+        tile[r] = measure == MANHATTAN ? magnitude(difference) : difference * difference;
     }
-    partial_tile(measure, slots, rows, points, width, last_block, width, tile);
-    if (last_block)
-        UNROLLED for (int r = 0; r < ROWS; r++)
-            UNROLLED for (int s = 0; s < slots; s++) tile[r][s] += earlier[r][s];
+    for (int64_t k = 1; k < count; k++)
+        UNROLLED for (int r = 0; r < ROWS; r++) {
+            vector difference = slot[k] - rows[k * ROWS + r];
+            tile[r] += measure == MANHATTAN ? magnitude(difference) : difference * difference;
+        }
 }
 
-/* Some consecutive bags of a chunk, against one group. */
-typedef struct {
-    int64_t group, first, last; /* first and last are instances, among all */
-    const int64_t *offsets;     /* from its first bag on */
-    Total *totals;              /* likewise */
-} Run;
+/* Likewise over all features. `earlier` is room for the sums of the blocks before the last. */
+INLINE void compute_tile(int measure, const real *rows, const vector *slot, int64_t width, vector *earlier,
+                         vector tile[ROWS]) {
+    int64_t k = 0;
+    for (; k + FEATURE_BLOCK < width; k += FEATURE_BLOCK) {
+        sum_features(measure, rows + k * ROWS, slot + k, FEATURE_BLOCK, tile);
+        UNROLLED for (int r = 0; r < ROWS; r++) earlier[r] = k ? earlier[r] + tile[r] : tile[r];
+    }
+    sum_features(measure, rows + k * ROWS, slot + k, width - k, tile);
+    if (k) UNROLLED for (int r = 0; r < ROWS; r++) tile[r] += earlier[r];
+}
 
-/* Passes a run's instances by `slots` slots: lowers each instance's p, and pools q wherever a bag ends. */
-INLINE void sweep_slots(int measure, int slots, int64_t slot, Run run, Chunk *chunk, const Layout *layout,
-                        int64_t width, real gamma) {
-    vector filled = layout->filled[run.group] - (real)(slot - layout->first_slots[run.group]);
-    vector q[SLOTS], tile[ROWS][SLOTS];
-    UNROLLED for (int s = 0; s < slots; s++)
-        q[s] = run.first > run.offsets[0] ? chunk->q[slot + s] : splat(INFINITY);
-    for (int64_t i = run.first; i < run.last; i += ROWS) {
-        vector *p = chunk->p + (i - chunk->first);
-        whole_tile(measure, slots, chunk->rows + (i - chunk->first) * width, layout->points + slot * width, width,
-                   tile);
+/* Passes the tiles that hold rows `first` to `last` by one slot: lowers each row's p, and pools q wherever a
+ * bag ends. Takes and returns the q of an unfinished bag. */
+INLINE vector sweep_slot(int measure, Chunk *chunk, int64_t first, int64_t last, const vector *slot,
+                         int64_t width, mask counts, real gamma, vector q) {
+    for (int64_t t = first / ROWS; t * ROWS < last; t++) {
+        vector tile[ROWS], *p = chunk->p + t * ROWS;
+        compute_tile(measure, chunk->rows + t * ROWS * width, slot, width, chunk->earlier, tile);
+        Total *total = chunk->totals + chunk->tiles[t].bag;
+        unsigned ends = chunk->tiles[t].ends;
         UNROLLED for (int r = 0; r < ROWS; r++) {
-            if (i + r == run.last) break;
-            UNROLLED for (int s = 0; s < slots; s++) {
-                if (measure == GAUSSIAN) pool(measure, run.totals, tile[r][s], filled > (real)s, gamma);
-                else q[s] = minimum(q[s], tile[r][s]);
-                if (measure == AVERAGE || measure == MAX) p[r] = minimum(p[r], tile[r][s]);
-            }
-            if (i + r + 1 < run.offsets[1]) continue;
-            UNROLLED for (int s = 0; s < slots && measure != GAUSSIAN; s++) {
-                pool(measure, run.totals, q[s], filled > (real)s, 0);
-                q[s] = splat(INFINITY);
-            }
-            run.offsets++, run.totals++;
+            if (measure == AVERAGE || measure == MAX) p[r] = minimum(p[r], tile[r]);
+            if (measure == GAUSSIAN) pool(measure, total, tile[r], counts, gamma);
+            else q = minimum(q, tile[r]);
+            if (!(ends >> r & 1)) continue;
+            if (measure != GAUSSIAN) pool(measure, total, q, counts, 0);
+            q = splat(INFINITY);
+            total++;
         }
     }
-    if (run.last > run.offsets[0]) UNROLLED for (int s = 0; s < slots; s++) chunk->q[slot + s] = q[s];
+    return q;
+}
+
+/* The chunk's bags `from` to `to` against one group. */
+INLINE void sweep_group(int measure, Task *task, const Bags *bags, Chunk *chunk, int64_t from, int64_t to,
+                        const Layout *layout, int64_t group) {
+    const int64_t *offsets = bags->offsets + chunk->first_bag;
+    int resumes = offsets[from] < chunk->first, ends = offsets[to] <= chunk->first + chunk->size;
+    int64_t first = resumes ? 0 : offsets[from] - chunk->first, last = ends ? offsets[to] - chunk->first : chunk->size;
+    int needs_p = measure == AVERAGE || measure == MAX; /* the smallest q is also the smallest p */
+    for (int64_t b = from; b < to; b++)
+        chunk->totals[b] = resumes ? chunk->carried_totals[group] : empty_total(measure);
+    for (int64_t i = first; i < last && needs_p; i++) chunk->p[i] = splat(INFINITY);
+
+    for (int64_t start = layout->first_slots[group], slot = start; slot < layout->first_slots[group + 1]; slot++) {
+        vector q = sweep_slot(measure, chunk, first, last, layout->points + slot * bags->width, bags->width,
+                              layout->filled[group] > (real)(slot - start), task->gamma,
+                              resumes ? chunk->carried_q[slot] : splat(INFINITY));
+        if (!ends) chunk->carried_q[slot] = q;
+    }
+
+    for (int64_t b = from, i = first; b < to; b++) {
+        Total *total = chunk->totals + b;
+        for (int64_t stop = ends ? offsets[b + 1] - chunk->first : last; i < stop && needs_p; i++)
+            pool_p(measure, total, chunk->p[i], group >= layout->first_spread);
+        if (ends) finish(measure, task, bags, chunk->first_bag + b, chunk->errors[b], layout, group, total);
+        else chunk->carried_totals[group] = *total;
+    }
 }
 
 static int is_wanted(const Task *task, const Layout *layout, int64_t bag, int64_t group) {
@@ -319,68 +343,43 @@ static int is_wanted(const Task *task, const Layout *layout, int64_t bag, int64_
     return 0;
 }
 
-/* Bags `from` to `to`, as far as they lie in the chunk, against one group. */
-INLINE void sweep_run(int measure, Task *task, const Bags *bags, int64_t from, int64_t to, const double *errors,
-                      Chunk *chunk, const Layout *layout, int64_t group) {
-    const int64_t *offsets = bags->offsets;
-    int starts = offsets[from] >= chunk->first, ends = offsets[to] <= chunk->last;
-    int needs_p = measure == AVERAGE || measure == MAX; /* the smallest q is also the smallest p */
-    Run run = {group, starts ? offsets[from] : chunk->first, ends ? offsets[to] : chunk->last, offsets + from,
-               chunk->totals + (starts && ends ? 0 : group)};
-    for (int64_t b = 0; b < to - from && starts; b++) run.totals[b] = empty_total(measure);
-    for (int64_t i = run.first; i < run.last && needs_p; i++) chunk->p[i - chunk->first] = splat(INFINITY);
-
-    for (int64_t slot = layout->first_slots[group], left; (left = layout->first_slots[group + 1] - slot);) {
-        int slots = left == 1 || measure == MANHATTAN ? 1 : left == 2 || left == 4 ? 2 : SLOTS;
-        if (slots == 1) sweep_slots(measure, 1, slot, run, chunk, layout, bags->width, task->gamma);
-        else if (slots == 2) sweep_slots(measure, 2, slot, run, chunk, layout, bags->width, task->gamma);
-        else sweep_slots(measure, SLOTS, slot, run, chunk, layout, bags->width, task->gamma);
-        slot += slots;
-    }
-
-    for (int64_t b = 0, i = run.first; b < to - from; b++) {
-        Total total = run.totals[b];
-        for (; i < run.offsets[b + 1] && i < run.last && needs_p; i++)
-            pool_p(measure, &total, chunk->p[i - chunk->first], group >= layout->first_spread);
-        if (ends) finish(measure, task, bags, from + b, errors[b], layout, group, &total);
-        else run.totals[b] = total;
+static void load_chunk(const Bags *bags, Chunk *chunk) {
+    const int64_t *offsets = bags->offsets + chunk->first_bag;
+    for (int64_t i = 0, b = 0; i < chunk->size; i++) {
+        int64_t row = i % ROWS, instance = chunk->first + i;
+        double error = convert(bags, instance, chunk->rows + (i - row) * bags->width + row, ROWS);
+        if (instance == offsets[b] || error > chunk->errors[b]) chunk->errors[b] = error;
+        if (row == 0) chunk->tiles[i / ROWS].bag = b, chunk->tiles[i / ROWS].ends = 0;
+        if (instance + 1 == offsets[b + 1]) chunk->tiles[i / ROWS].ends |= 1u << row, b++;
     }
 }
 
-/* Bags `from` to `to`, as far as they lie in the chunk, against every group. */
-static void sweep_chunk(Task *task, const Bags *bags, int64_t from, int64_t to, Chunk *chunk,
-                        const Layout *layout) {
-    for (int64_t i = chunk->first, bag = from; i < chunk->last; i++) {
-        bag += i == bags->offsets[bag + 1];
-        double error = convert(bags, i, chunk->rows + (i - chunk->first) * bags->width);
-        if (i == bags->offsets[bag] || error > chunk->errors[bag - from]) chunk->errors[bag - from] = error;
-    }
-    memset(chunk->rows + (chunk->last - chunk->first) * bags->width, 0, ROWS * bags->width * sizeof(real));
+static void sweep_chunk(Task *task, const Bags *bags, Chunk *chunk, const Layout *layout) {
     for (int64_t group = 0; group < layout->groups; group++)
-        for (int64_t start = from, stop; start < to; start = stop + 1) {
-            for (stop = start; stop < to && is_wanted(task, layout, stop, group);) stop++;
-            if (stop == start) continue;
-            WITH_MEASURE(task->measure, sweep_run, task, bags, start, stop, chunk->errors + (start - from), chunk,
-                         layout, group)
+        for (int64_t from = 0, to; from < chunk->bags; from = to + 1) {
+            for (to = from; to < chunk->bags && is_wanted(task, layout, chunk->first_bag + to, group);) to++;
+            if (to > from) WITH_MEASURE(task->measure, sweep_group, task, bags, chunk, from, to, layout, group)
         }
 }
 
 int EXPORTED(dense)(Task *task, const Bags *bags, const Layout *layout) {
     const int64_t *offsets = bags->offsets;
     int64_t limit = CHUNK_BYTES / (bags->width * sizeof(real)) / ROWS * ROWS;
-    limit = limit < 4 * ROWS ? 4 * ROWS : limit > CHUNK_ROWS ? CHUNK_ROWS : limit;
-    Chunk chunk = {.rows = allocate((limit + ROWS) * bags->width, sizeof(real)),
-                   .totals = allocate(limit + layout->groups, sizeof(Total)),
-                   .q = allocate(layout->first_slots[layout->groups], sizeof(vector))};
-    int allocated = chunk.rows && chunk.totals && chunk.q;
+    limit = limit < 2 * ROWS ? 2 * ROWS : limit > CHUNK_ROWS ? CHUNK_ROWS : limit;
+    Chunk chunk = {.rows = calloc(limit * bags->width, sizeof(real)),
+                   .carried_q = allocate(layout->first_slots[layout->groups], sizeof(vector)),
+                   .carried_totals = allocate(layout->groups, sizeof(Total))};
+    int allocated = chunk.rows && chunk.carried_q && chunk.carried_totals;
     for (int64_t from = 0, to; from < bags->count && allocated; from = to) {
         for (to = from + 1; to < bags->count && offsets[to + 1] - offsets[from] <= limit;) to++;
-        for (chunk.first = offsets[from]; chunk.first < offsets[to]; chunk.first = chunk.last) {
-            chunk.last = chunk.first + limit < offsets[to] ? chunk.first + limit : offsets[to];
-            sweep_chunk(task, bags, from, to, &chunk, layout);
+        chunk.first_bag = from, chunk.bags = to - from;
+        for (chunk.first = offsets[from]; chunk.first < offsets[to]; chunk.first += limit) {
+            chunk.size = offsets[to] - chunk.first < limit ? offsets[to] - chunk.first : limit;
+            load_chunk(bags, &chunk);
+            sweep_chunk(task, bags, &chunk, layout);
         }
     }
-    free(chunk.rows), free(chunk.totals), free(chunk.q);
+    free(chunk.rows), free(chunk.carried_q), free(chunk.carried_totals);
     return allocated ? 0 : -1;
 }
 
@@ -437,7 +436,7 @@ INLINE void sweep_instance(int measure, Task *task, const Bags *bags, int64_t ba
         Total total = starts ? empty_total(measure) : totals[group];
         vector p = splat(INFINITY);
         for (int64_t slot = first; slot < last; slot++) p = minimum(p, sums[slot]);
-        int cancels = smallest_lane(p) + norm < bound;
+        int cancels = !all(p + norm >= bound);
         p = splat(INFINITY);
         for (int64_t slot = first; slot < last; slot++) {
             vector squared = sums[slot] + norm;
