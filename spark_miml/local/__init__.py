@@ -4,9 +4,16 @@ Bags are lists of 2-D arrays. Labels are an indicator matrix, with NaN for unkno
 """
 
 from spark_miml.local.classifier import MIMLGlocalClassifier
-from spark_miml.local.distances import pairwise_distances
+from spark_miml.local.distances import nearest_bags, pairwise_distances
 from spark_miml.local.evaluation import evaluate
 from spark_miml.local.loading import load_model
 from spark_miml.local.reading import read_bags
 
-__all__ = ["MIMLGlocalClassifier", "evaluate", "load_model", "pairwise_distances", "read_bags"]
+__all__ = [
+    "MIMLGlocalClassifier",
+    "evaluate",
+    "load_model",
+    "nearest_bags",
+    "pairwise_distances",
+    "read_bags",
+]

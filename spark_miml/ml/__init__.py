@@ -13,6 +13,7 @@ from spark_miml.ml.clustering import BagKMedoids, BagKMedoidsModel
 from spark_miml.ml.distances import pairwise_distances
 from spark_miml.ml.evaluation import MIMLEvaluator
 from spark_miml.ml.feature import BagAssembler, InstanceScaler, InstanceScalerModel
+from spark_miml.ml.nearest import nearest_bags
 
 __all__ = [
     "MIMLSVM",
@@ -31,5 +32,6 @@ __all__ = [
     "MIMLSVMModel",
     "MIMLSVMPlus",
     "MIMLSVMPlusModel",
+    "nearest_bags",
     "pairwise_distances",
 ]

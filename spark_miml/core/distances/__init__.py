@@ -7,7 +7,18 @@ each reference bag. The work is done by a C kernel, or by its numpy twin where t
 from spark_miml.core.distances.hausdorff import DISTANCES, Hausdorff, pair_cost
 from spark_miml.core.distances.library import kernel_name
 from spark_miml.core.distances.manhattan import Manhattan
+from spark_miml.core.distances.neighbours import Nearest, nearest
 from spark_miml.core.distances.pairwise import pairwise_matrix
 from spark_miml.core.distances.set_kernel import SetKernel
 
-__all__ = ["DISTANCES", "Hausdorff", "Manhattan", "SetKernel", "kernel_name", "pair_cost", "pairwise_matrix"]
+__all__ = [
+    "DISTANCES",
+    "Hausdorff",
+    "Manhattan",
+    "Nearest",
+    "SetKernel",
+    "kernel_name",
+    "nearest",
+    "pair_cost",
+    "pairwise_matrix",
+]

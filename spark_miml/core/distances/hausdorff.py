@@ -18,7 +18,7 @@ _CELLS = 2**20  # distances between instances that `without_each` holds at a tim
 class Hausdorff:
     """Distances from any bags to the `reference`. Safe to share between threads.
 
-    They are right to a millionth of each distance, or to float64's rounding with `float64`.
+    Each is right to about a millionth of itself (1e-5 at worst), or with `float64` to float64's rounding.
 
     >>> hausdorff = Hausdorff(Bags.of([[[0.0], [1.0]]]), "max")
     >>> hausdorff(Bags.of([[[1.0], [5.0]]]))

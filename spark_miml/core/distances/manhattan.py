@@ -7,7 +7,7 @@ from spark_miml.core.distances.reference import Reference
 
 
 class Manhattan:
-    """Distances from any rows to the rows of `reference`, right to a millionth of each.
+    """Distances from any rows to the rows of `reference`, each right to 1e-5 of itself at worst.
 
     >>> Manhattan(np.array([[0.0, 0.0], [1.0, 1.0]]))(np.array([[1.0, -2.0]]))
     array([[3., 3.]])

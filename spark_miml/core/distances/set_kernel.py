@@ -14,7 +14,7 @@ from spark_miml.core.distances.reference import Reference
 
 
 class SetKernel:
-    """The kernel from any bags to the `reference`, right to 1e-6, or to float64's rounding with `float64`.
+    """The kernel from any bags to the `reference`, right to about 1e-6 unless `float64` is asked for.
 
     >>> SetKernel(Bags.of([[[0.0], [1.0]]]), gamma=np.log(2))(Bags.of([[[0.0]]])).round(6)
     array([[0.75]])
