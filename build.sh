@@ -8,7 +8,7 @@ usage() {
 ./build.sh                 build the wheel and the zip for spark-submit --py-files, in dist/
 ./build.sh demo            train, save, reload and score a model
 ./build.sh test [ARGS]     run the tests; ARGS go to pytest, such as: -m slow
-./build.sh check           run ruff, mypy and the check of the import direction
+./build.sh check           run ruff, mypy, the check of the import direction and the C compiler's warnings
 ./build.sh bench NAME      run benchmarks/NAME.py
 ./build.sh lock            resolve requirements/*.txt again, with uv
 With SPARK=3.5 in the environment, everything runs on PySpark 3.5 instead of 4.
@@ -18,8 +18,14 @@ TEXT
 fail() { echo "build.sh: $*" >&2; exit 1; }
 
 case "${SPARK:-4}" in
-  4) venv=.venv lock=requirements/lock.txt pythons="3.11 3.12 3.13 3.14" ;;
-  3.5) venv=.venv-spark35 lock=requirements/lock-spark35.txt pythons="3.11 3.12" ;;
+  4)
+    venv=.venv lock=requirements/lock.txt pythons="3.11 3.12 3.13 3.14"
+    newest_java=99 java_wanted="Spark needs Java 17 or 21."
+    ;;
+  3.5)
+    venv=.venv-spark35 lock=requirements/lock-spark35.txt pythons="3.11 3.12"
+    newest_java=17 java_wanted="Spark 3.5 needs Java 17: its Arrow fails on Java 21 (SPARK-44247)."
+    ;;
   *) fail "SPARK must be 4 or 3.5." ;;
 esac
 
@@ -27,31 +33,55 @@ as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi
 }
 
-has_java() {
+# Installs the first package that this system has. Each is written MANAGER:NAME.
+install_one_of() {
+  local package
+  if command -v apt-get; then as_root apt-get update; fi
+  for package in "$@"; do
+    command -v "${package%%:*}" || continue
+    case "$package" in
+      brew:*) brew install "${package#*:}" && return ;;
+      *) as_root "${package%%:*}" install -y "${package#*:}" && return ;;
+    esac
+  done
+  return 1
+} >/dev/null 2>&1
+
+# Whether the Java under this home, or without one the Java on the PATH, suits this Spark.
+java_suits() {
   local major
-  major=$("${JAVA_HOME:+$JAVA_HOME/bin/}java" -version 2>&1 | sed -n 's/.*version "\([0-9]*\).*/\1/p' | head -n 1) || true
-  [ "${major:-0}" -ge 17 ]
+  major=$("${1:+$1/bin/}java" -version 2>&1 | sed -n 's/.*version "\([0-9]*\).*/\1/p' | head -n 1) || true
+  [ "${major:-0}" -ge 17 ] && [ "$major" -le "$newest_java" ]
 }
 
-install_java() {
-  if command -v apt-get; then
-    as_root apt-get update && { as_root apt-get install -y openjdk-17-jre-headless || as_root apt-get install -y openjdk-21-jre-headless; }
-  elif command -v dnf; then
-    as_root dnf install -y java-17-openjdk-headless || as_root dnf install -y java-21-openjdk-headless
-  elif command -v brew; then
-    brew install openjdk@17
-  fi
+find_java() {
+  local home
+  java_suits "" && return
+  for home in /usr/lib/jvm/* {/opt/homebrew,/usr/local,/home/linuxbrew/.linuxbrew}/opt/openjdk@17; do
+    if java_suits "$home"; then export JAVA_HOME="$home" PATH="$home/bin:$PATH"; return; fi
+  done
+  return 1
 }
 
 need_java() {
-  has_java && return
-  if [ -z "${JAVA_HOME:-}" ]; then
+  if [ -n "${JAVA_HOME:-}" ]; then
+    java_suits "$JAVA_HOME" || fail "$java_wanted Point JAVA_HOME to it, or unset JAVA_HOME."
+  elif ! find_java; then
     echo "Installing Java ..." >&2
-    install_java >/dev/null 2>&1 || true
-    # Homebrew keeps Java off the PATH.
-    if command -v brew >/dev/null; then PATH="$(brew --prefix)/opt/openjdk@17/bin:$PATH"; fi
+    install_one_of apt-get:openjdk-17-jre-headless dnf:java-17-openjdk-headless brew:openjdk@17 ||
+      [ "$newest_java" = 17 ] || install_one_of apt-get:openjdk-21-jre-headless dnf:java-21-openjdk-headless || true
+    find_java || fail "$java_wanted Install it (such as openjdk-17-jre-headless), or point JAVA_HOME to it."
   fi
-  has_java || fail "Spark needs Java 17 or 21. Install it (such as openjdk-17-jre-headless), or point JAVA_HOME to it."
+}
+
+has_compiler() { echo '#include <stdlib.h>' | ${CC:-cc} -E - >/dev/null 2>&1; }
+
+# Without a compiler everything still works, more slowly, and hatch_build.py says so.
+want_compiler() {
+  if ! has_compiler && [ -z "${CC:-}" ]; then
+    echo "Installing a C compiler ..." >&2
+    install_one_of apt-get:build-essential dnf:gcc || echo "None was installed. On macOS: xcode-select --install" >&2
+  fi
 }
 
 find_python() {
@@ -69,6 +99,7 @@ need_environment() {
   if [ "$(cat "$venv/stamp" 2>/dev/null)" != "$stamp" ]; then
     echo "Installing the locked packages into $venv; the first time, this takes a few minutes ..." >&2
     python=$(find_python)
+    want_compiler
     "$python" -m venv "$venv" || fail "Python cannot make a virtual environment. Install its venv module (python3-venv)."
     "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --use-pep517 -r "$lock"
     "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation -e .
@@ -76,6 +107,7 @@ need_environment() {
   fi
   export PATH="$PWD/$venv/bin:$PATH" PYSPARK_PYTHON="$PWD/$venv/bin/python"
   unset SPARK_HOME # another Spark would not match the locked PySpark
+  python hatch_build.py || true # compiles the kernel if its source has changed; if it cannot, it says why
 }
 
 resolve() {
@@ -95,7 +127,7 @@ case "$command" in
     ;;
   demo) need_java; need_environment; spark-miml demo "$@" ;;
   test) need_java; need_environment; pytest "$@" ;;
-  check) need_environment; ruff check .; ruff format --check .; mypy; lint-imports ;;
+  check) need_environment; ruff check .; ruff format --check .; mypy; lint-imports; python hatch_build.py --check ;;
   bench)
     [ $# -gt 0 ] || fail "Name a benchmark in benchmarks/, such as: ./build.sh bench accuracy"
     need_java
