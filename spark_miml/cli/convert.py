@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
             found.refuse_faults(args.input)
         if not found.count:
             raise InputError(f"{args.input} has no bags.")
-        if found.instances * found.width <= _VALUES_IN_ONE_FILE:
+        if found.stored <= _VALUES_IN_ONE_FILE:
             df = df.coalesce(1)  # every reader then keeps the order
         with phase(spark, f"Writing {args.output}"):
             write_bags(df, args.output, format, args.overwrite)

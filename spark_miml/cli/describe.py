@@ -12,8 +12,7 @@ from spark_miml.cli import inputs, session
 from spark_miml.cli.tables import aligned
 from spark_miml.errors import InputError
 from spark_miml.io.schema.bag_table import BAG, ID, LABELS_COL, UNKNOWN_COL, Facts
-from spark_miml.io.spark.frames import bag_arrays
-from spark_miml.io.spark.inspection import Inspection, inspect
+from spark_miml.io.spark.inspection import Inspection, inspect, with_content_keys
 from spark_miml.rdd.progress import phase
 
 
@@ -31,8 +30,12 @@ def run(args: argparse.Namespace) -> None:
                 found.refuse_faults(args.input)
             if not found.sizes:
                 raise InputError(f"{args.input} has no valid bags.")
-            facts = _about_bags(found, source.facts) | _about_copies(source.df)
-            about_labels, frequencies = _about_labels(source.df, source.facts, found.count)
+            light = with_content_keys(source.df).persist()
+            try:
+                facts = _about_bags(found, source.facts) | _about_copies(light)
+                about_labels, frequencies = _about_labels(light, source.facts, found.count)
+            finally:
+                light.unpersist()
     print("\n".join(f"{name}: {value}" for name, value in (facts | about_labels).items()))
     if frequencies:
         print("\n" + aligned(["label", "bags", "share", "unknown"], frequencies))
@@ -45,7 +48,7 @@ def _about_bags(found: Inspection, facts: Facts) -> dict[str, str]:
     median = (sizes[middle[0]] + sizes[middle[1]]) / 2
     mean = found.instances / ranks[-1]
     names = facts.feature_names or range(found.width)
-    constant = [names[at] for at in np.flatnonzero(found.lowest == found.highest).tolist()]
+    constant = [names[at] for at in np.setdiff1d(np.arange(found.width), found.varying).tolist()]
     invalid = {"invalid bags": f"{found.bad:,} (bag {found.first_fault})"} if found.bad else {}
     return {
         "bags": f"{found.count:,}",
@@ -59,10 +62,8 @@ def _about_bags(found: Inspection, facts: Facts) -> dict[str, str]:
 
 def _about_copies(df: DataFrame) -> dict[str, str]:
     """A duplicate has the same instances as an earlier bag, in any order."""
-    contents = F.when(F.size(BAG) > 0, F.xxhash64(F.sort_array(bag_arrays(df))))
-    keys = {"duplicate bags": contents} | ({"repeated ids": F.col(ID)} if ID in df.columns else {})
-    hashed = df.select([key.alias(f"c{at}") for at, key in enumerate(keys.values())])
-    counts = hashed.select([F.count(name) - F.count_distinct(name) for name in hashed.columns]).collect()[0]
+    keys = {"duplicate bags": BAG} | ({"repeated ids": ID} if ID in df.columns else {})
+    counts = df.select([F.count(name) - F.count_distinct(name) for name in keys.values()]).collect()[0]
     return {name: f"{count:,}" for name, count in zip(keys, counts, strict=True)}
 
 

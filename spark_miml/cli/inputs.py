@@ -4,8 +4,8 @@ import argparse
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,12 +13,11 @@ from pyspark.errors import AnalysisException, ParseException
 from pyspark.sql import DataFrame, SparkSession
 
 from spark_miml.errors import InputError
-from spark_miml.io.formats.detection import FORMATS
-from spark_miml.io.formats.research_files import check_label_options
+from spark_miml.io.formats.detection import WILDCARD
+from spark_miml.io.formats.table import FORMATS
 from spark_miml.io.schema.options import ReadOptions, flag, public_fields
 from spark_miml.io.spark.hadoop import FileSystem
 from spark_miml.io.spark.reader import Source, open_frame, open_path
-from spark_miml.rdd.failures import input_error_in
 from spark_miml.rdd.progress import phase
 
 log = logging.getLogger("spark_miml")
@@ -44,11 +43,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--format", type=str.lower, help=f"{', '.join(FORMATS)} (default: by the suffix)")
     for option in public_fields():
         name, text, choices = option.name, option.metadata["help"], option.metadata["choices"]
-        if name == "header":
+        if option.metadata["kind"] is bool:
             group.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=text)
         else:
-            kind = "|".join(choices) or ("FILE" if name == "labels" else name.rpartition("_")[2].upper())
-            group.add_argument(flag(name), metavar=kind, help=text)
+            kind = "|".join(map(str, choices)) or (
+                "FILE" if name == "labels" else name.rpartition("_")[2].upper()
+            )
+            group.add_argument(flag(name), metavar=kind, type=option.metadata["kind"], help=text)
 
 
 def read(
@@ -66,8 +67,6 @@ def read(
         if data.startswith(TABLE):
             if args.format:
                 raise InputError(f"--format does not apply to {data}.")
-            options.check_apply_to("parquet", data)
-            check_label_options("parquet", data, options)
             source = open_frame(_table(spark, data), data, options, args.where)
         else:
             source = open_path(spark, data, args.format, options, args.where, in_order)
@@ -81,6 +80,7 @@ def model_hints(model: Any) -> dict[str, Any]:
     """Reader options by which a model's own names settle which columns are features and labels."""
     return {
         "model_features": model.featureNames or (),
+        "model_width": getattr(model, "numFeatures", None),
         "model_labels": [str(label) for label in model.labels],
     }
 
@@ -120,6 +120,14 @@ def refuse_overlap(spark: SparkSession, args: argparse.Namespace, output: str, *
     if not output:
         raise InputError("The output path is empty.")
     target = real(output)
+    if (
+        WILDCARD.search(args.input)
+        and not args.input.startswith(TABLE)
+        and _matches(real(args.input), target)
+    ):
+        raise InputError(
+            f"The output {output} would match {args.input}, which this command reads. Choose another."
+        )
     for path in filter(None, (*_input_paths(spark, args.input), args.labels, *also_read)):
         if target.startswith(source := real(path)) or source.startswith(target):
             raise InputError(
@@ -127,24 +135,21 @@ def refuse_overlap(spark: SparkSession, args: argparse.Namespace, output: str, *
             )
 
 
+def _matches(pattern: str, path: str) -> bool:
+    """Whether Hadoop's `pattern` matches `path` or a folder that holds it. Both end in a slash."""
+    if choice := re.search(r"\{([^{}]*)\}", pattern):
+        before, after = pattern[: choice.start()], pattern[choice.end() :]
+        return any(_matches(before + one + after, path) for one in choice[1].split(","))
+    wanted, parts = pattern.split("/")[:-1], path.split("/")[:-1]
+    return len(parts) >= len(wanted) and all(map(fnmatchcase, parts, wanted))
+
+
 def _input_paths(spark: SparkSession, data: str) -> Iterable[str]:
     if data.startswith(TABLE):
         folders = {unquote(file).rpartition("/")[0] for file in _table(spark, data).inputFiles()}
         return {re.sub(r"(/[^/=]+=[^/]*)+$", "", folder) for folder in folders}
     fs = FileSystem(spark, data)
-    return [data] if not data or fs.exists(data) or not re.search(r"[*?\[{]", data) else fs.glob(data)
-
-
-@contextmanager
-def naming(data: str) -> Iterator[None]:
-    """The stages name a bad bag; this adds the file."""
-    try:
-        yield
-    except Exception as error:
-        cause = error if isinstance(error, InputError) else input_error_in(error)
-        if cause is None or data in str(cause):
-            raise
-        raise InputError(f"{data}: {cause}") from None
+    return [data] if not data or fs.exists(data) or not WILDCARD.search(data) else fs.glob(data)
 
 
 def read_failure_in(error: Exception) -> InputError | None:

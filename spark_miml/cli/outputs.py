@@ -5,7 +5,7 @@ import argparse
 from pyspark.sql import SparkSession
 
 from spark_miml.cli import inputs
-from spark_miml.io.formats.detection import WRITABLE, output_format
+from spark_miml.io.formats.table import WRITABLE, output_format
 from spark_miml.io.spark.hadoop import FileSystem
 from spark_miml.io.spark.outputs import Kind
 

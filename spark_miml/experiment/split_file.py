@@ -15,7 +15,7 @@ from spark_miml.io.formats.detection import load
 from spark_miml.io.formats.text import LineError, clean
 from spark_miml.io.schema.cells import Numbers, is_missing, read_text, write_text
 from spark_miml.io.schema.columns import ID_NAMES, bare, folded
-from spark_miml.io.schema.options import ReadOptions, listed, shown
+from spark_miml.io.schema.options import ReadOptions, listed, short_repr
 from spark_miml.io.storage.publish import Files
 
 log = logging.getLogger("spark_miml")
@@ -88,9 +88,9 @@ def _match(cells: list[str], lines: list[int], keys: list[str], noun: str, path:
         if key not in positions and (value := _GROUPED.parse(key)) is not None and value.is_integer():
             key = str(int(value))  # a spreadsheet shows 1000 as 1,000 or 1000.00
         if key not in positions:
-            raise LineError(line, f"no bag has the {noun} {shown(read_text(cell))}")
+            raise LineError(line, f"no bag has the {noun} {short_repr(read_text(cell))}")
         if found.setdefault(positions[key], line) != line:
-            raise LineError(line, f"the {noun} {shown(key)} is also on line {found[positions[key]]}")
+            raise LineError(line, f"the {noun} {short_repr(key)} is also on line {found[positions[key]]}")
     if absent := [key for at, key in enumerate(keys) if at not in found]:
         raise InputError(
             f"{path} has no line for the {noun} {listed(absent, 3)}. To leave a bag out, give it empty cells."
@@ -105,7 +105,7 @@ def _roles(cells: list[str], lines: list[int], name: str) -> list[int]:
         at = roles.index(-1)
         raise LineError(
             lines[at],
-            f"the column {name!r} holds {shown(cells[at])} where train, test or nothing is expected",
+            f"the column {name!r} holds {short_repr(cells[at])} where train, test or nothing is expected",
         )
     return roles
 

@@ -9,8 +9,8 @@ from pyspark.ml.linalg import Vectors
 
 from spark_miml import InputError
 from spark_miml.io import read_bags
+from spark_miml.io.formats import lines as spark_lines
 from spark_miml.io.local_reader import read_local
-from spark_miml.io.spark import lines as spark_lines
 from tests.io.samples import BAGS, REFUSED, SAME, local_rows, quick_or_slow, save, spark_rows
 from tests.io.test_local_reader import PUBLIC
 
@@ -77,7 +77,7 @@ def test_a_file_in_many_splits_keeps_its_order_and_its_line_numbers(spark, tmp_p
 
 
 def test_a_split_inside_a_quoted_cell_is_mended(spark, tmp_path, tiny_splits, monkeypatch):
-    monkeypatch.setattr(spark_lines, "CHUNK_BYTES", 300)
+    monkeypatch.setattr(spark_lines, "CHUNK_CHARS", 300)
     note = '"' + "a,9,line\n" * 20 + '"'
     (path := tmp_path / "a.csv").write_text(
         "id,x,note\n" + "".join(f"b{n},{n + 2},{note}\n" for n in range(5))

@@ -20,6 +20,7 @@ from pyspark.sql import SparkSession
 from spark_miml.core.data.dataset import machine_memory
 from spark_miml.errors import InputError
 from spark_miml.io.formats.detection import find
+from spark_miml.io.formats.table import identify
 from spark_miml.io.spark.hadoop import FileSystem
 from spark_miml.io.storage.publish import LocalFileSystem
 
@@ -47,13 +48,14 @@ class InputSize:
         """From file sizes and Parquet footers. Empty for other input; the reader reports any fault."""
         pieces: list[tuple[float, float]] = []
         with suppress(InputError, OSError, pa.ArrowException):
-            found = find(LocalFileSystem(), path, format)
+            found = find(LocalFileSystem(), path)
+            format = identify(found, format)
             tops = [Path(found.fs.absolute(each)) for each in found.files]  # files, or partition folders
             files = [
                 file for top in tops for file in ([top] if top.is_file() else top.rglob("[!._]*.parquet"))
             ]
             for file in sorted(files, key=os.path.getsize)[-_MOST_FILES:]:
-                if found.format == "parquet":
+                if format == "parquet":
                     pieces += _row_groups(file)
                 elif file.suffix in _FILE_A_BAG:
                     pieces.append((os.path.getsize(file), os.path.getsize(file)))
@@ -66,8 +68,9 @@ class InputSize:
             if data.startswith("table:"):
                 files = [file for file in spark.table(data[6:]).inputFiles() if file.endswith(".parquet")]
             else:
-                found = find(FileSystem(spark, data), data, format)
-                files = spark.read.parquet(found.files[0]).inputFiles() if found.format == "parquet" else []
+                found = find(FileSystem(spark, data), data)
+                format = identify(found, format)
+                files = spark.read.parquet(found.files[0]).inputFiles() if format == "parquet" else []
             if files and (size := FileSystem(spark, files[0]).size(unquote(files[0]))) > _BATCH_BYTES / 8:
                 return InputSize([(size, size / max(spark.read.parquet(unquote(files[0])).count(), 1))])
         return InputSize([])

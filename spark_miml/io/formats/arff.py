@@ -1,6 +1,8 @@
 """Bags from a relational ARFF file, with Mulan's XML list of labels where there is one."""
 
 import logging
+import posixpath
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -8,22 +10,61 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from defusedxml import DefusedXmlException, ElementTree
+from scipy import sparse
 
-from spark_miml.core.data.bags import EMPTY, NULL, unusable
+from spark_miml.core.data.bags import EMPTY, LARGEST_VALUE, NULL, offsets_of, unusable
 from spark_miml.errors import InputError
 from spark_miml.io.formats.arff_syntax import Attribute, read_header, row_values, statements
-from spark_miml.io.formats.detection import check_values
-from spark_miml.io.formats.text import LineError, clean, encoding_of, split_lines
-from spark_miml.io.schema.bag_table import BAG, ID, BagTable, Facts, bag_array, spare_name, with_labels
+from spark_miml.io.formats.detection import Found, check_values, load
+from spark_miml.io.formats.text import LineError, clean, decode
+from spark_miml.io.frame import Executor
+from spark_miml.io.schema.bag_table import (
+    ID,
+    LABELS_COL,
+    UNKNOWN_COL,
+    BagTable,
+    Facts,
+    spare_name,
+    sparse_or_dense,
+)
 from spark_miml.io.schema.cells import Numbers, as_flag
 from spark_miml.io.schema.columns import ID_NAMES, Header, folded
 from spark_miml.io.schema.labels import LABELS, holds_flags, label_lists
-from spark_miml.io.schema.options import ReadOptions, listed, shown, spelled
+from spark_miml.io.schema.options import ReadOptions, listed, option_name, short_repr
 
 log = logging.getLogger("spark_miml")
 
 
-def mulan_labels(data: bytes, path: str) -> list[str]:
+Mulan = tuple[str, Sequence[str]]  # the XML file's path, and the label names that it lists
+
+
+def read(found: Found, options: ReadOptions, executor: Executor) -> BagTable:
+    text = decode(load(found.fs, found.only_file()), found.path, options.encoding)
+    if not text.strip():
+        raise InputError(f"{found.path} is empty.")
+    check_values(text.count("\n"), found.path)
+    try:
+        return _parse(text, found.path, options, _mulan(found, options, executor))
+    except LineError as error:
+        raise error.within(found.path) from None
+
+
+def _mulan(found: Found, options: ReadOptions, executor: Executor) -> Mulan | None:
+    """The XML file that is given, or else the one named as the ARFF file is."""
+    if options.labels and not options.label_file:
+        if not (
+            names := _mulan_labels(load(executor.file_system(options.labels), options.labels), options.labels)
+        ):
+            raise InputError(f"{options.labels} lists no labels.")
+        return options.labels, names
+    beside = posixpath.splitext(found.files[0].removesuffix(".gz"))[0] + ".xml"
+    if options.labels or options.label_cols is not None or not found.fs.exists(beside):
+        return None
+    names = _mulan_labels(load(found.fs, beside), beside)
+    return (beside, names) if names else None
+
+
+def _mulan_labels(data: bytes, path: str) -> list[str]:
     """The label names in Mulan's XML; none if this is some other XML."""
     try:
         root = ElementTree.fromstring(data.lstrip())
@@ -37,29 +78,15 @@ def mulan_labels(data: bytes, path: str) -> list[str]:
     return [node.get("name", "") for node in labels] if root.tag.rpartition("}")[2] == "labels" else []
 
 
-def parse_arff(
-    data: bytes, path: str, options: ReadOptions, mulan: tuple[str, Sequence[str]] | None, labelled: bool
-) -> BagTable:
-    """`mulan` is the XML file's path and names. `labelled` is False when a second file gives the labels."""
-    try:
-        text = "\n".join(split_lines(data, encoding_of(data[:100_000], options.encoding, path)))
-        if not text.strip():
-            raise InputError(f"{path} is empty.")
-        return _parse(text, path, options, mulan, labelled)
-    except LineError as error:
-        raise error.within(path) from None
-
-
-def _parse(
-    text: str, path: str, options: ReadOptions, mulan: tuple[str, Sequence[str]] | None, labelled: bool
-) -> BagTable:
+def _parse(text: str, path: str, options: ReadOptions, mulan: Mulan | None) -> BagTable:
     source = statements(text)
-    attributes = read_header(source)
+    relation, attributes = read_header(source)
     header = Header([attribute.name for attribute in attributes], path)
     bag_at = _bag_attribute(header, attributes, options)
     inner = attributes[bag_at].inner
     features, ignored = _features(header, inner, options)
-    id_at = _id_attribute(header, attributes, bag_at, options)
+    meka = _meka_labels(relation, attributes, bag_at, path)
+    id_at = _id_attribute(header, attributes, bag_at, meka, options)
     parser = _BagParser(inner, list(features), options.strict)
 
     omitted = [attribute.omitted for attribute in attributes]
@@ -67,21 +94,22 @@ def _parse(
     lines, rows, bags, count = [], [], [], 0
     for line, tokens in source:
         try:
-            row = row_values(tokens, omitted)
+            given = row_values(tokens, len(omitted))
         except ValueError as error:
             cut = "; the file may be cut short" if len(tokens) < len(omitted) else ""
             raise LineError(line, f"the row has {error}{cut}") from None
+        row = [given.get(at, default) for at, default in enumerate(omitted)]
         name = str(len(ids) + 1) if id_at is None else row[id_at]
         ids.append(None if name is None else clean(name))
         instances = [instance for instance in (row[bag_at] or "").splitlines() if instance.strip()]
-        count += len(instances) * len(inner) + len(row)
+        count += len(row) + sum(instance.count(",") + 1 for instance in instances)
         check_values(count, path)
         try:
             if options.strict and not instances:
                 raise ValueError(NULL if row[bag_at] is None else EMPTY)
             bags.append(parser.parse(instances))
         except ValueError as error:
-            raise LineError(line, f"bag {shown(ids[-1])} {error}") from None
+            raise LineError(line, f"bag {short_repr(ids[-1])} {error}") from None
         row[bag_at] = None
         lines.append(line)
         rows.append(row)
@@ -92,18 +120,33 @@ def _parse(
     free = [
         at for at, one in enumerate(attributes) if at not in (id_at, *ignored) and one.kind != "relational"
     ]
-    chosen = _label_attributes(header, attributes, columns, free, options, mulan) if labelled else {}
+    if meka and not mulan:
+        mulan = path, [header.names[at] for at in meka]
+    chosen = (
+        {} if options.label_file else _label_attributes(header, attributes, columns, free, options, mulan)
+    )
     carried = {
         spare_name(attribute.name): pa.array([cell and str(cell) for cell in columns[at]], pa.string())
         for at, attribute in enumerate(attributes)
         if at != id_at and at not in chosen and attribute.kind != "relational"
     }
-    table = pa.table({ID: pa.array(ids, pa.string()), BAG: bag_array(bags)} | carried)
     names, labels, unknown = _labels(attributes, columns, chosen, lines, path)
-    facts = Facts(
-        list(features.values()), names, ID if id_at is None else header.names[id_at], labelled=bool(chosen)
-    )
-    return BagTable(with_labels(table, labels, unknown), facts)
+    bags, compact = sparse_or_dense(bags, options.compact)
+    id_name = ID if id_at is None else header.names[id_at]
+    facts = Facts(list(features.values()), names, id_name, labelled=bool(chosen), compact=compact)
+    return BagTable.of(ids, bags, {LABELS_COL: labels, UNKNOWN_COL: unknown} | carried, facts)
+
+
+def _meka_labels(relation: str, attributes: Sequence[Attribute], bag: int, path: str) -> list[int]:
+    """MEKA's `-C n` in the relation's name makes labels of the first n attributes, or of the last -n."""
+    found = re.search(r"(?:^|[:\s])-C (-?[0-9]{1,9})\b", relation)
+    if not found or "weka.filters" in relation[: found.start() + 1]:  # a filter's -C means something else
+        return []
+    positions, count = list(range(len(attributes))), int(found[1])
+    chosen = positions[:count] if count >= 0 else positions[count:]
+    if bag in chosen:
+        raise InputError(f"{path}: -C {count} in the relation's name counts the bag among the labels.")
+    return chosen
 
 
 def _bag_attribute(header: Header, attributes: Sequence[Attribute], options: ReadOptions) -> int:
@@ -117,22 +160,21 @@ def _bag_attribute(header: Header, attributes: Sequence[Attribute], options: Rea
     if len(chosen) > 1 or chosen[0] not in relational:
         names = listed(header.names[at] for at in relational)
         raise InputError(
-            f"{header.path}: {spelled('bag_col')} must pick a relational attribute from {names}."
+            f"{header.path}: {option_name('bag_col')} must pick a relational attribute from {names}."
         )
     return chosen[0]
 
 
 def _id_attribute(
-    header: Header, attributes: Sequence[Attribute], bag: int, options: ReadOptions
+    header: Header, attributes: Sequence[Attribute], bag: int, labels: Sequence[int], options: ReadOptions
 ) -> int | None:
-    """The attribute called id, or else the first one, which Weka puts before the bag."""
+    """The attribute called id, or else the first one that is no label, which Weka puts before the bag."""
     if options.id_col is not None:
         return header.one(options.id_col, "id_col")
-    named = header.usual(ID_NAMES, (at for at, one in enumerate(attributes) if one.kind != "relational"))
-    first_is_id = (
-        bag > 0 and attributes[0].kind != "relational" and (bag == 1 or not holds_flags(attributes[0].values))
-    )
-    return 0 if named is None and first_is_id else named
+    free = [at for at, one in enumerate(attributes) if one.kind != "relational" and at not in labels]
+    if (named := header.usual(ID_NAMES, free)) is not None or not free or free[0] > bag:
+        return named
+    return free[0] if free[0] == bag - 1 or not holds_flags(attributes[free[0]].values) else None
 
 
 def _features(
@@ -148,8 +190,8 @@ def _features(
     for at in features:
         attribute = inner[at]
         if attribute.kind in ("string", "date") or None in map(Numbers().parse, attribute.values):
-            cause = f"the feature {shown(attribute.name)} is not numeric"
-            raise LineError(attribute.line, f"{cause}; leave it out with {spelled('ignore_cols')}")
+            cause = f"the feature {short_repr(attribute.name)} is not numeric"
+            raise LineError(attribute.line, f"{cause}; leave it out with {option_name('ignore_cols')}")
     return features, {at - len(inner) for at in ignored}
 
 
@@ -158,39 +200,47 @@ class _BagParser:
 
     def __init__(self, inner: Sequence[Attribute], features: list[int], strict: bool) -> None:
         self.inner, self.features, self.strict = inner, features, strict
-        self.omitted = [attribute.omitted for attribute in inner]
-        self.numbers = Numbers()
+        self.column_of = {at: column for column, at in enumerate(features)}
+        self.not_zero = {at: inner[at].omitted for at in features if inner[at].omitted != "0"}
 
-    def parse(self, instances: Sequence[str]) -> np.ndarray:
+    def parse(self, instances: Sequence[str]) -> Any:
+        """A CSR array if any instance is written as a sparse row."""
         width = len(self.inner)
         if all(instance.count(",") == width - 1 and "_" not in instance for instance in instances):
             with suppress(ValueError):
                 values = np.array(",".join(instances).split(","), dtype=np.float64).reshape(-1, width)
                 if not unusable(values).any():
                     return values[:, self.features]
-        values = np.full((len(instances), len(self.features)), np.nan)
-        for position, instance in enumerate(instances):
+        rows = []
+        for number, instance in enumerate(instances, 1):
             try:
-                values[position] = self._instance(instance, position + 1)
+                rows.append(self._instance(instance, number))
             except ValueError:
                 if self.strict:
                     raise
-        return values
+                rows.append({0: np.nan})
+        stored = [value for row in rows for value in row.values()], [at for row in rows for at in row]
+        offsets, shape = offsets_of(list(map(len, rows))), (len(rows), len(self.features))
+        matrix = sparse.csr_array((*stored, offsets), shape=shape, dtype=np.float64)
+        return (
+            matrix if any(instance.lstrip().startswith("{") for instance in instances) else matrix.toarray()
+        )
 
-    def _instance(self, instance: str, number: int) -> np.ndarray:
+    def _instance(self, instance: str, number: int) -> dict[int, float]:
         try:
-            cells = row_values(next(statements(instance), (0, ["?"]))[1], self.omitted)
+            given = row_values(next(statements(instance), (0, ["?"]))[1], len(self.inner))
         except LineError:
             raise ValueError(f"has an open quote or brace in instance {number}") from None
         except ValueError as error:
             raise ValueError(f"is ragged or lacks a value: instance {number} has {error}") from None
-        chosen: list[Any] = [cells[at] for at in self.features]
-        values = np.array(
-            [0 if cell == "0" else self.numbers.parse(cell) for cell in chosen], dtype=np.float64
-        )
-        for at in np.flatnonzero(unusable(values))[:1]:
-            name = self.inner[self.features[at]].name
-            raise ValueError(f"{self.numbers.fault(chosen[at])} (instance {number}, feature {shown(name)})")
+        values = {}
+        for at, cell in (self.not_zero | given).items():
+            if at in self.column_of:
+                value = Numbers().parse(cell)
+                if value is None or not abs(value) <= LARGEST_VALUE:
+                    name = short_repr(self.inner[at].name)
+                    raise ValueError(f"{Numbers().fault(cell)} (instance {number}, feature {name})")
+                values[self.column_of[at]] = value
         return values
 
 
@@ -207,7 +257,7 @@ def _label_attributes(
     columns: Sequence[Sequence[str | None]],
     free: Sequence[int],
     options: ReadOptions,
-    mulan: tuple[str, Sequence[str]] | None,
+    mulan: Mulan | None,
 ) -> dict[int, str]:
     if options.label_cols is not None:
         return header.many(options.label_cols, "label_cols")
@@ -226,7 +276,8 @@ def _label_attributes(
         if unsure := [header.names[at] for at in numeric if folded(header.names[at]) != "class"]:
             raise InputError(
                 f"{header.path}: the numeric attributes {listed(unsure)} hold 0 and 1, and may be labels."
-                f" Name the labels with {spelled('label_cols')}, or these with {spelled('ignore_cols')}."
+                f" Name the labels with {option_name('label_cols')},"
+                f" or these with {option_name('ignore_cols')}."
             )
         chosen += numeric
     if unused := [header.names[at] for at in free if at not in chosen]:
@@ -259,7 +310,7 @@ def _labels(
             code = {True: 0, False: -1, None: None}[as_flag(cell)] if one_label else index.get(clean(cell))
             if code is None:
                 allowed = "0, 1 or ?" if one_label else f"one of {listed(own)}"
-                cause = f"the label {shown(name)} is {shown(str(cell))}, not {allowed}"
+                cause = f"the label {short_repr(name)} is {short_repr(str(cell))}, not {allowed}"
                 raise LineError(lines[cells.index(cell)], cause)
             codes[cell] = code
         applies.append(

@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from spark_miml.io.formats.text import LineError, clean
-from spark_miml.io.schema.options import shown
+from spark_miml.io.schema.options import short_repr
 
 _TOKEN = re.compile(
     r"""(?:[^\S\n]|,|%[^\n]*)*+
         (?:(?P<quoted>'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")
-          |(?P<bare>[^\s,{}'"][^\s,{}]*+)|(?P<mark>.)|\Z)""",
+          |(?P<bare>[^\s,{}'"][^\s,{}%]*+)|(?P<mark>.)|\Z)""",
     re.VERBOSE | re.DOTALL,
 )
-_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+_ESCAPE = re.compile(r"\\([0-3][0-7]{0,2}|[4-7][0-7]?|.)")
+_CONTROLS = dict(zip("nrtabfv", "\n\r\t\a\b\f\v", strict=True))
 _NUMERIC = ("numeric", "real", "integer")
 
 
@@ -42,6 +43,11 @@ def _is(token: str, word: str) -> bool:
     return not isinstance(token, Quoted) and token.lower() == word
 
 
+def _unescaped(escape: re.Match[str]) -> str:
+    code = escape[1]
+    return chr(int(code, 8)) if code[0] in "01234567" else _CONTROLS.get(code, code)
+
+
 def statements(text: str) -> Iterator[Statement]:
     """The tokens of each line that has any. Quotes and braces may run over several lines."""
     tokens: list[str] = []
@@ -52,9 +58,7 @@ def statements(text: str) -> Iterator[Statement]:
             first = line
         if quoted := match["quoted"]:
             line += quoted.count("\n")
-            tokens.append(
-                Quoted(re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[1]), quoted[1:-1]))
-            )
+            tokens.append(Quoted(_ESCAPE.sub(_unescaped, quoted[1:-1])))
         elif match["bare"]:
             tokens.append(match["bare"])
         elif match["mark"] == "\n":
@@ -73,10 +77,10 @@ def statements(text: str) -> Iterator[Statement]:
         yield first, tokens
 
 
-def read_header(source: Iterator[Statement]) -> list[Attribute]:
-    """The attributes; `source` is left at the first row of data."""
+def read_header(source: Iterator[Statement]) -> tuple[str, list[Attribute]]:
+    """The relation's name and the attributes; `source` is left at the first row of data."""
     outer: list[Attribute] = []
-    current, line = outer, 1
+    current, line, relation = outer, 1, ""
     for line, tokens in source:
         keyword = tokens[0].lower()
         if keyword == "@attribute":
@@ -89,12 +93,16 @@ def read_header(source: Iterator[Statement]) -> list[Attribute]:
             current = outer
         elif keyword == "@data":
             if current is not outer:
-                raise LineError(line, f"the relational attribute {shown(outer[-1].name)} has no @end")
+                raise LineError(line, f"the relational attribute {short_repr(outer[-1].name)} has no @end")
             if len(tokens) > 1:
                 raise LineError(line, "the rows must start on the line after @data")
-            return outer
-        elif keyword != "@relation":
-            raise LineError(line, f"@relation, @attribute or @data is expected, not {shown(str(tokens[0]))}")
+            return relation, outer
+        elif keyword == "@relation":
+            relation = " ".join(tokens[1:])
+        else:
+            raise LineError(
+                line, f"@relation, @attribute or @data is expected, not {short_repr(str(tokens[0]))}"
+            )
     raise LineError(line, "the file ends before @data; it may be cut short")
 
 
@@ -102,32 +110,36 @@ def _attribute(tokens: Sequence[str], line: int) -> Attribute:
     if len(tokens) < 3:
         raise LineError(line, "an attribute needs a name and a type; the file may be cut short")
     name, kind = clean(tokens[1]), tokens[2].lower()
+    tokens = _without_weight(tokens) if len(tokens) > 5 else tokens
     if _is(tokens[2], "{") and _is(tokens[-1], "}"):
         return Attribute(name, "nominal", line, [clean(value) for value in tokens[3:-1]])
     if kind not in (*_NUMERIC, "string", "date", "relational"):
         cause = (
-            f"the attribute {shown(name)} has the unknown type {shown(kind)}; a name with spaces needs quotes"
+            f"the attribute {short_repr(name)} has the unknown type {short_repr(kind)};"
+            " a name with spaces needs quotes"
         )
         raise LineError(line, cause)
     return Attribute(name, "numeric" if kind in _NUMERIC else kind, line)
 
 
-def row_values(tokens: Sequence[str], omitted: Sequence[str | None]) -> list[str | None]:
-    """A value for each attribute, None for `?`. Raises ValueError with the cause."""
-    if len(tokens) > 3 and _is(tokens[-3], "{") and _is(tokens[-1], "}"):
-        tokens = tokens[:-3]  # Weka's weight of the row
+def _without_weight(tokens: Sequence[str]) -> Sequence[str]:
+    """Weka lets a weight in braces follow an attribute or a row."""
+    return tokens[:-3] if len(tokens) > 3 and _is(tokens[-3], "{") and _is(tokens[-1], "}") else tokens
+
+
+def row_values(tokens: Sequence[str], count: int) -> dict[int, str | None]:
+    """By position, the values that a row of `count` attributes gives; None for `?`. Raises ValueError."""
+    tokens = _without_weight(tokens)
     values = [None if _is(token, "?") else token for token in tokens]
     if not _is(tokens[0], "{"):
-        if len(values) != len(omitted):
-            raise ValueError(f"{len(values)} values where {len(omitted)} are declared")
-        return values
+        if len(values) != count:
+            raise ValueError(f"{len(values)} values where {count} are declared")
+        return dict(enumerate(values))
     if len(tokens) % 2 or not _is(tokens[-1], "}"):
         raise ValueError("a sparse row that is not pairs of index and value")
-    full = list(omitted)
-    for index, value in zip(tokens[1:-1:2], values[2:-1:2], strict=True):
-        if not re.fullmatch("[0-9]{1,9}", index) or int(index) >= len(full):
+    for index in tokens[1:-1:2]:
+        if not re.fullmatch("[0-9]{1,9}", index) or int(index) >= count:
             raise ValueError(
-                f"the sparse index {shown(str(index))}, where the last attribute is {len(full) - 1}"
+                f"the sparse index {short_repr(str(index))}, where the last attribute is {count - 1}"
             )
-        full[int(index)] = value
-    return full
+    return dict(zip(map(int, tokens[1:-1:2]), values[2:-1:2], strict=True))

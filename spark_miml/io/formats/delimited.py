@@ -1,21 +1,25 @@
 """CSV and its kin: find the separator and the header, then cut lines into columns of text."""
 
 import csv
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
 
 from spark_miml.errors import InputError
-from spark_miml.io.formats.text import LineError, encoding_of, split_lines
-from spark_miml.io.schema.cells import as_flag, is_number, read_text
+from spark_miml.io.formats.detection import HEAD_BYTES, check_values
+from spark_miml.io.formats.text import LineError, decode
+from spark_miml.io.schema.cells import as_flag, is_number, is_pairs, join_list, read_text
 from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, Header, bare
-from spark_miml.io.schema.options import ReadOptions, listed
+from spark_miml.io.schema.options import ReadOptions, listed, option_name
+
+log = logging.getLogger("spark_miml")
 
 UNCLOSED = "a quote that opens here is never closed; the file may be cut short"
 _SEPARATORS = "\t;,|"
@@ -28,48 +32,38 @@ Row = tuple[int, list[str]]
 
 @dataclass(frozen=True)
 class Dialect:
-    encoding: str | None
     sep: str
-    names: Sequence[str]  # positions as text where there is no header
-    has_header: bool
+    names: Sequence[str]  # positions as text where the columns have no names
+    header: Sequence[str] | None  # the cells of the header row, if there is one
     first_line: int  # of the header, or else of the data
-    label_count: int | None  # from a line above the header that holds only a number
+    label_count: int | None = None  # from a line above the header that holds only a number
+    rest: str | None = None  # "pairs" or "labels", if the last column takes all the cells that remain
+
+    def columns(self, path: str) -> Header:
+        return Header(self.names, path, named=self.header is not None and self.header != self.positions)
+
+    @property
+    def positions(self) -> list[str]:
+        return [str(position) for position in range(len(self.names))]
 
 
 def sniff(
-    head: bytes, complete: bool, path: str, options: ReadOptions, known: Iterable[str] = ()
+    text: str,
+    complete: bool,
+    path: str,
+    options: ReadOptions,
+    known: Iterable[str] = (),
+    of_labels: bool = False,
 ) -> tuple[Dialect, pa.Table]:
-    """The dialect of a file and its first rows, from its first bytes. `known` are names a header may hold."""
-    encoding = encoding_of(head, options.encoding, path)
-    try:
-        lines = list(split_lines(head, encoding, complete))
-    except LineError as error:
-        raise error.within(path) from None
-    if not any(line.strip() for line in lines):
+    """The dialect of a file and its first rows, from its first lines. `known` are names a header may hold."""
+    if not text.strip():
         raise InputError(f"{path} is empty." if complete else f"{path} does not start with lines of a table.")
-    declared = re.fullmatch(r'"?sep=(.)"?', lines[0].strip(" "), re.IGNORECASE)
-    sep = options.sep or (declared[1] if declared else max(_SEPARATORS, key=lambda sep: _fit(lines, sep)))
-    top = _some_rows(lines, sep)
-    width = _width(top)
-    start = _table_start(top, width)
+    lines = text.split("\n")
+    sep = options.sep or _separator(lines)
+    top = _some_rows(lines, sep) or [(1, [""])]
     known_names = {*map(bare, known), *ID_NAMES, *LABEL_NAMES}
-    has_header = options.header
-    if has_header is not False:
-        for candidate in (start, start - 1):
-            cells = top[candidate][1] if 0 <= candidate < len(top) else []
-            if _filled(cells) > width / 2 and _is_header(cells, top[candidate + 1 :], known_names):
-                start, has_header = candidate, True
-                break
-    if not top:
-        top = [(1, [""])]
-    cells = top[start][1]
-    if has_header:
-        names = [read_text(cell) for cell in cells[: max(width, _used(cells))]]
-    else:
-        names = [str(position) for position in range(width)]
-    above = top[0][1] if has_header and start == 1 else []
-    count = int(above[0]) if _used(above) == 1 and re.fullmatch(r"\s*[0-9]{1,6}\s*", above[0]) else None
-    dialect = Dialect(encoding, sep, names, bool(has_header), top[start][0], count)
+    dialect = _ragged_labels(top, sep) if of_labels else _ragged_pairs(top, sep, options)
+    dialect = dialect or _rectangular(top, lines, sep, path, options, known_names)
     rows: list[list[str]] = []
     try:
         rows.extend(cells for _, cells in _data_rows(lines, dialect, True))
@@ -85,9 +79,27 @@ def read_table(
     data: bytes, path: str, options: ReadOptions, known: Iterable[str] = ()
 ) -> tuple[Header, pa.Table, np.ndarray]:
     """A whole file: its header, its columns of text, and each row's line number."""
-    dialect, _ = sniff(data, True, path, options, known)
-    numbers, tables = zip(*batches(split_lines(data, dialect.encoding), dialect, True), strict=True)
-    return Header(dialect.names, path, dialect.has_header), pa.concat_tables(tables), np.concatenate(numbers)
+    text = decode(data, path, options.encoding)
+    dialect, _ = sniff(*head_of(text), path, options, known)
+    return dialect.columns(path), *all_rows(text, dialect, path)
+
+
+def head_of(text: str) -> tuple[str, bool]:
+    """The first lines, and whether they are all."""
+    end = text.find("\n", HEAD_BYTES)
+    return (text, True) if end < 0 else (text[:end], False)
+
+
+def all_rows(text: str, dialect: Dialect, path: str) -> tuple[pa.Table, np.ndarray]:
+    check_values(text.count("\n"), path)
+    try:
+        parts = list(batches(text.split("\n"), dialect, True))
+    except LineError as error:
+        raise error.within(path) from None
+    if not parts:
+        raise InputError(f"{path} has no rows of data.")
+    numbers, tables = zip(*parts, strict=True)
+    return pa.concat_tables(tables), np.concatenate(numbers)
 
 
 def batches(lines: Iterable[str], dialect: Dialect, from_top: bool) -> Iterator[tuple[np.ndarray, pa.Table]]:
@@ -122,16 +134,18 @@ def _rows(lines: Iterable[str], sep: str) -> Iterator[Row]:
 
 def _data_rows(lines: Iterable[str], dialect: Dialect, from_top: bool) -> Iterator[Row]:
     width = len(dialect.names)
-    expect_header = from_top and dialect.has_header
+    header = [name.casefold() for name in dialect.header] if from_top and dialect.header else None
     for line, cells in _rows(lines, dialect.sep):
-        if from_top and line < dialect.first_line and _filled(cells) <= width:
+        if from_top and line < dialect.first_line and (_filled(cells) <= width or dialect.rest):
             continue
-        if expect_header:
-            expect_header = False
-            if [read_text(cell).casefold() for cell in cells[:width]] != [
-                n.casefold() for n in dialect.names
-            ]:
+        if header:
+            if [read_text(cell).casefold() for cell in cells[: len(header)]] != header:
                 raise LineError(line, f"the columns differ from the first file's, {listed(dialect.names)}")
+            header = None
+        elif dialect.rest and len(cells) >= width - 1:
+            rest = [cell.strip() for cell in cells[width - 1 :] if cell.strip()]
+            as_one = len(rest) < 2 or dialect.rest == "pairs"
+            yield line, [*cells[: width - 1], " ".join(rest) if as_one else join_list(rest)]
         elif len(cells) == width:
             yield line, cells
         elif len(cells) > width and _used(cells) <= width:
@@ -152,6 +166,17 @@ def _some_rows(lines: Sequence[str], sep: str) -> list[Row]:
     return rows
 
 
+def _separator(lines: Sequence[str]) -> str:
+    if declared := re.fullmatch(r'"?sep=(.)"?', lines[0].strip(" "), re.IGNORECASE):
+        return declared[1]
+    top = list(islice(filter(str.strip, lines), _SNIFF_ROWS))
+    marked = sum(any(sep in line for sep in _SEPARATORS) for line in top)
+    spaced = sum(" " in line.strip() for line in top)
+    if 2 * marked <= len(top) < 2 * spaced and not any(sep in top[-1] for sep in _SEPARATORS):
+        return " "
+    return max(_SEPARATORS, key=lambda sep: _fit(lines, sep))
+
+
 def _fit(lines: Sequence[str], sep: str) -> tuple[int, ...]:
     """How well a separator explains the lines: it splits them evenly, into usual names and clean numbers."""
     rows = [cells for _, cells in _some_rows(lines, sep)]
@@ -163,6 +188,85 @@ def _fit(lines: Sequence[str], sep: str) -> tuple[int, ...]:
     numbers = sum(is_number(cell) for cells in rows[-5:] for cell in cells)
     named = any(bare(cell) in ID_NAMES for cells in rows for cell in cells)
     return count, named, numbers, -mixed, width
+
+
+def _ragged_labels(top: Sequence[Row], sep: str) -> Dialect | None:
+    """Under a header such as `id,labels`, a row may have a cell for each label."""
+    for index, (line, cells) in enumerate(top[:5]):
+        if _used(cells) == _filled(cells) == 2 and re.fullmatch(
+            r"\W*(labels|classes|tags)\W*", bare(cells[1])
+        ):
+            names = [read_text(cell) for cell in cells[:2]]
+            ragged = any(len(row) < 2 or _used(row) > 2 for _, row in top[index + 1 :])
+            return Dialect(sep, names, names, line, rest="labels") if ragged else None
+    return None
+
+
+def _ragged_pairs(top: Sequence[Row], sep: str, options: ReadOptions) -> Dialect | None:
+    """Rows that end in a cell for each index:value pair."""
+    starts = [next((at for at, cell in enumerate(cells) if is_pairs([cell], True)), None) for _, cells in top]
+    start = min((at for at in starts if at is not None), default=0)
+    rests = [" ".join(cells[start:]) for (_, cells), at in zip(top, starts, strict=True) if at is not None]
+    if not start or not is_pairs(rests) or 2 * len(rests) < len(top) - 1:
+        return None
+    line, cells = top[0]
+    is_header = starts[0] is None and not any(map(is_number, cells)) and _used(cells) > start
+    if options.header or (is_header and options.header is None):
+        names = [read_text(cell) for cell in cells[: start + 1]]
+        ragged = any(_used(row) > _used(cells) for _, row in top)
+        return Dialect(sep, names, names, line, rest="pairs") if ragged and len(names) > start else None
+    return Dialect(sep, [str(position) for position in range(start + 1)], None, line, rest="pairs")
+
+
+def _rectangular(
+    top: Sequence[Row], lines: Sequence[str], sep: str, path: str, options: ReadOptions, known: set[str]
+) -> Dialect:
+    width = _width(top)
+    start = _table_start(top, width)
+    plain = Dialect(sep, [str(position) for position in range(width)], None, top[start][0])
+    if options.header is False:
+        return plain
+    for at in (start, start - 1) if start else (start,):
+        if _filled(top[at][1]) > width / 2 and _is_header(top[at][1], top[at + 1 :], known):
+            start = at
+            break
+    else:
+        if not options.header and not _is_numbered_header(top[start:], path):
+            return plain
+    line, cells = top[start]
+    header = [read_text(cell) for cell in cells[: max(width, _used(cells))]]
+    dialect = Dialect(sep, header, header, line)
+    if len(header) == width - 1 and _has_row_names(top[start + 1 :], lines[line - 1]):
+        return replace(dialect, names=["", *header])
+    above = top[0][1] if start == 1 else []
+    is_count = _used(above) == 1 and re.fullmatch(r"\s*[0-9]{1,6}\s*", above[0])
+    return replace(dialect, label_count=int(above[0])) if is_count else dialect
+
+
+def _is_numbered_header(rows: Sequence[Row], path: str) -> bool:
+    """Whether the first row is 0, 1, 2 and so on, as pandas heads columns that have no names."""
+    cells = [cell.strip() for cell in rows[0][1][: _used(rows[0][1])]]
+    numbers = cells if cells[:1] != [""] else cells[1:]
+    if len(rows) < 2 or len(numbers) < 2 or numbers != [str(at) for at in range(len(numbers))]:
+        return False
+    if (
+        len(cells) < 4
+        and numbers == cells
+        and all(cell.strip().isdecimal() for _, row in rows for cell in row)
+    ):
+        raise InputError(
+            f"{path} starts with {','.join(cells)}, which may be data or a header."
+            f" Say which with {option_name('header')}."
+        )
+    log.info(f"{path}: the first row counts the columns, and is taken as a header.")
+    return True
+
+
+def _has_row_names(rows: Sequence[Row], header_line: str) -> bool:
+    """R gives each row a name of its own, and that column no cell in the header."""
+    names = [cells[0].strip() for _, cells in rows]
+    counted = any(names == [str(first + at) for at in range(len(names))] for first in (0, 1))
+    return len(set(names)) == len(names) and (counted or header_line.startswith('"'))
 
 
 def _filled(cells: Sequence[str]) -> int:

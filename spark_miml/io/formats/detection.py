@@ -1,168 +1,144 @@
-"""Which files a path stands for, their format, and how much of them one machine will load."""
+"""Which files a path stands for, and how much of them one machine will load."""
 
+import gzip
+import io
 import posixpath
+import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from spark_miml.errors import InputError, suggestion
-from spark_miml.io.schema.options import listed, spelled
-from spark_miml.io.storage.publish import Files, locate
+from spark_miml.io.storage.publish import Files, check_finished, locate
 
-FORMATS = ("arff", "mat", "csv", "tsv", "jsonl", "parquet")
-WRITABLE = ("parquet", "csv", "tsv", "jsonl")
 MOST_BYTES = 200_000_000
 MOST_VALUES = 30_000_000
+MOST_DEPTH = 32  # of lists, cells and structs inside each other
 HEAD_BYTES = 1 << 20
+WILDCARD = re.compile(r"[*?\[{]")
 
-_ALIASES = {"json": "jsonl", "ndjson": "jsonl", "pq": "parquet", "tab": "tsv", "txt": "csv", "data": "csv"}
-_WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods", "numbers")
+_MOST_VALUES_A_BYTE = 20  # in a compressed file of more than MOST_VALUES
+_MOST_GZIP_RATIO = 500  # in a file that unpacks to more than 10 MB
+_COMMIT_LOG = "_spark_metadata"
 _SCALABLE = "Store larger data as Parquet, or as UTF-8 CSV or JSON Lines, which Spark reads in parallel."
 
 
 @dataclass(frozen=True)
 class Found:
-    """The data at `path`: its format, and its files (or partition folders) in name order."""
+    """The data at `path`: its files (or subfolders) in name order, and the folder that they all lie in."""
 
     fs: Files
     path: str
-    format: str
     files: Sequence[str]
+    base: str
 
     def only_file(self) -> str:
         if len(self.files) > 1:
             raise InputError(f"{self.path} stands for {len(self.files)} files; give one of them.")
         return self.files[0]
 
+    def name_of(self, file: str) -> str:
+        """What a message calls one of the files."""
+        return self.path if len(self.files) == 1 else re.sub("^file:(//)?", "", file)
 
-def find(fs: Files, path: str, format: str | None) -> Found:
-    try:
-        files = _files_at(fs, path)
-        kinds = {suffix_format(file) for file in files}
-        if not format and len(kinds) > 1:
-            names = listed(map(posixpath.basename, files))
-            raise InputError(
-                f"{path} holds files of several kinds ({names}). Give one, or a pattern like *.csv."
-            )
-        nested = fs.is_dir(files[0])
-        magic = b"PAR1" if nested else fs.read_bytes(files[0], 8)
-    except OSError as error:
-        raise _unreadable(path, error) from None
-    if _suffix(files[0]) in _WORKBOOKS or magic.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        if _suffix(files[0]) == "zip":
-            raise InputError(f"{path} is a zip archive. Unpack it first.")
-        raise InputError(f"{path} is a workbook. Save each of its sheets as CSV, and give those files.")
-    chosen = checked_format(format, FORMATS) if format else suffix_format(path) or kinds.pop()
-    chosen = chosen or ("parquet" if magic.startswith(b"PAR1") else None)
-    if chosen is None:
-        raise InputError(
-            f"The format of {path} is not clear. Give {spelled('format')}: {', '.join(FORMATS)}."
-        )
-    if nested and chosen != "parquet":
-        raise InputError(f"{path} holds subfolders. Give one of them, or a pattern that matches the files.")
-    if len(files) > 1 and chosen != "parquet":
-        files = [file for file in files if fs.size(file)] or files[:1]
-    return Found(fs, path, chosen, files)
+    @property
+    def has_subfolders(self) -> bool:
+        odd = (file for file in self.files if suffix(file) != suffix(self.files[0]))
+        return any(map(self.fs.is_dir, [self.files[0], *odd]))
 
 
-def _files_at(fs: Files, path: str) -> list[str]:
+def find(fs: Files, path: str) -> Found:
+    """`path` is a file, a folder or a pattern."""
     if not path:
         raise InputError("The input path is empty.")
-    place = locate(fs, path)
-    if fs.is_dir(place):
-        names = fs.list(place)
-        if "_delta_log" in names or ".hoodie" in names:  # such a folder also holds deleted rows
-            raise InputError(
-                f"{path} is a Delta or Hudi table. Read it through Spark's catalog, as table:NAME."
-            )
-        files = [posixpath.join(place, name) for name in names if not is_hidden(name)]
-        if not files:
-            raise InputError(f"The folder {path} holds no data files.")
-        return files
-    if fs.exists(place):
-        return [place]
-    if any(mark in path for mark in "*?[{"):
-        files = [file for file in fs.glob(path) if not is_hidden(posixpath.basename(file))]
-        files = [inner for file in files for inner in (_files_at(fs, file) if fs.is_dir(file) else [file])]
-        if files:
-            return files
-    parent, name = posixpath.split(fs.absolute(path))
-    raise InputError(
-        f"{path} does not exist.{suggestion(name, fs.list(parent) if fs.is_dir(parent) else [])}"
-    )
+    with readable(path):
+        place = locate(fs, path)
+        if fs.is_dir(place):
+            check_finished(fs, place)
+            if not (files := data_files(fs, place)):
+                raise InputError(f"The folder {path} holds no data files.")
+            return Found(fs, path, files, place)
+        if fs.exists(place):
+            return Found(fs, path, [place], posixpath.dirname(place) or ".")
+        if WILDCARD.search(path):
+            matches = [match for match in fs.glob(path) if not is_hidden(posixpath.basename(match))]
+            files = [file for one in matches for file in (data_files(fs, one) if fs.is_dir(one) else [one])]
+            if files:
+                return Found(fs, path, files, posixpath.dirname(WILDCARD.split(path)[0]) or ".")
+        parent, name = posixpath.split(fs.absolute(path))
+        hint = suggestion(name, fs.list(parent) if fs.is_dir(parent) else [])
+    raise InputError(f"{path} does not exist.{hint}")
+
+
+def data_files(fs: Files, folder: str) -> list[str]:
+    """The children of a folder that Spark would read."""
+    names = fs.list(folder)
+    if "_delta_log" in names or ".hoodie" in names:  # such a folder also holds deleted rows
+        raise InputError(
+            f"{folder} is a Delta or Hudi table. Read it through Spark's catalog, as table:NAME."
+        )
+    committed = committed_names(fs, folder)
+    wanted = (name for name in names if committed is None or name in committed or "=" in name)
+    return [posixpath.join(folder, name) for name in wanted if not is_hidden(name)]
+
+
+def committed_names(fs: Files, folder: str) -> set[str] | None:
+    """The names of the files that a streaming job has finished writing here; None for any other folder."""
+    logs = posixpath.join(folder, _COMMIT_LOG)
+    if not fs.is_dir(logs):
+        return None
+    entries = b"".join(load(fs, f"{logs}/{name}") for name in fs.list(logs) if not is_hidden(name))
+    return set(re.findall(r'"path":"[^"]*/([^"/]+)"', entries.decode(errors="replace")))
 
 
 def is_hidden(name: str) -> bool:
-    """Whether Spark passes over a file of this name."""
-    return name.startswith((".", "_"))
+    """Whether Spark passes over a file or folder of this name. `_day=1` is a partition."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def _suffix(path: str) -> str:
+def suffix(path: str) -> str:
+    """In lower case, without the dot and without `.gz`."""
     return posixpath.splitext(path.rstrip("/").lower().removesuffix(".gz"))[1].lstrip(".")
-
-
-def suffix_format(path: str) -> str | None:
-    name = _ALIASES.get(_suffix(path), _suffix(path))
-    return name if name in FORMATS else None
-
-
-def checked_format(format: str, choices: Sequence[str]) -> str:
-    name = _ALIASES.get(format.lower(), format.lower())
-    if name not in choices:
-        raise InputError(f"The format must be one of {', '.join(choices)}, not {format!r}.")
-    return name
-
-
-def output_format(path: str, format: str | None) -> str:
-    """The format given, else that of the suffix, else Parquet."""
-    if path.lower().endswith(".gz") or _suffix(path) in _WORKBOOKS:
-        raise InputError(f"{path} cannot be written as its suffix says. Use one of {', '.join(WRITABLE)}.")
-    return checked_format(format or suffix_format(path) or "parquet", WRITABLE)
 
 
 def load(fs: Files, path: str) -> bytes:
     """A whole file, unpacked if it is gzipped."""
-    try:
-        check_bytes(fs.size(path), path)
+    with readable(path):
+        _check_bytes(fs.size(path), path)
         return unpack(fs.read_bytes(path, MOST_BYTES), path)
-    except OSError as error:
-        raise _unreadable(path, error) from None
 
 
 def load_head(fs: Files, path: str) -> tuple[bytes, bool]:
     """The start of a file, and whether that is all of it."""
-    try:
+    with readable(path):
         data = fs.read_bytes(path, HEAD_BYTES)
-    except OSError as error:
-        raise _unreadable(path, error) from None
-    complete = len(data) < HEAD_BYTES
-    if data.startswith(b"\x1f\x8b"):
-        data = _gunzip(data, path, HEAD_BYTES, complete)
-    return data, complete and len(data) < HEAD_BYTES
+    head = _gunzip(data, path, HEAD_BYTES, len(data) < HEAD_BYTES)
+    return head, max(len(data), len(head)) < HEAD_BYTES
 
 
 def unpack(data: bytes, path: str) -> bytes:
-    if data.startswith(b"\x1f\x8b"):
-        data = _gunzip(data, path, MOST_BYTES + 1, True)
-        check_bytes(len(data), path)
+    data = _gunzip(data, path, MOST_BYTES + 1, True)
+    _check_bytes(len(data), path)
     return data
 
 
 def _gunzip(data: bytes, path: str, limit: int, complete: bool) -> bytes:
-    result = bytearray()
+    if not data.startswith(b"\x1f\x8b"):
+        return data
     try:
-        while data and len(result) < limit:
-            member = zlib.decompressobj(wbits=31)
-            result += member.decompress(data, limit - len(result))
-            if complete and not member.eof and len(result) < limit:
-                raise zlib.error
-            data = member.unused_data
-    except zlib.error:
+        unpacked = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limit if complete else len(data) // 2)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(f"{path} is a gzip file that is damaged or cut short.") from None
-    return bytes(result)
+    size = int.from_bytes(data[-4:], "little")  # a gzip file ends with its unpacked size
+    if complete and len(unpacked) >= HEAD_BYTES and size > max(10**7, _MOST_GZIP_RATIO * len(data)):
+        raise InputError(
+            f"{path} is past the limit of unpacking to {_MOST_GZIP_RATIO} times its size. Unpack it first."
+        )
+    return unpacked
 
 
-def check_bytes(size: int, path: str) -> None:
+def _check_bytes(size: int, path: str) -> None:
     if size > MOST_BYTES:
         raise InputError(
             f"{path} is past the limit of {MOST_BYTES // 10**6} MB for reading on one machine. {_SCALABLE}"
@@ -176,5 +152,23 @@ def check_values(count: int, path: str) -> None:
         )
 
 
-def _unreadable(path: str, error: OSError) -> InputError:
-    return InputError(f"Cannot read {path}: {error.strerror or error}.")
+def check_expansion(values: int, size: int, path: str) -> None:
+    """A binary file may be of any size, but a small one must not fill the memory."""
+    if values > max(MOST_VALUES, _MOST_VALUES_A_BYTE * size):
+        raise InputError(
+            f"{path} unpacks to {values:,} values, past the limit of {MOST_VALUES:,}, or"
+            f" {_MOST_VALUES_A_BYTE} for each of its bytes. If most are zeros, store sparse vectors."
+        )
+
+
+def fits_dense(values: int) -> bool:
+    """Whether sparse or float32 bags with so many values, zeros included, are given as float64 arrays."""
+    return values <= MOST_VALUES
+
+
+@contextmanager
+def readable(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None

@@ -1,79 +1,90 @@
-"""JSON Lines, in two passes over any lines: `survey` checks them and finds types, `tables` converts."""
+"""JSON Lines, in two passes: the first checks every line and finds the types, and the second converts."""
 
 import json
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from spark_miml.errors import InputError
+from spark_miml.io.formats.detection import MOST_DEPTH, Found
+from spark_miml.io.formats.lines import Block, each_block, line_locator
 from spark_miml.io.formats.text import LineError, clean
-from spark_miml.io.schema.bag_table import BAG, BAG_TYPE, FEATURE_NAMES, LABEL_NAMES_KEY, faults, usual_width
+from spark_miml.io.frame import Executor, Tables
+from spark_miml.io.schema.bag_table import (
+    BAG,
+    BAG_TYPE,
+    COMPACT,
+    FEATURE_NAMES,
+    LABEL_NAMES_KEY,
+    VECTOR,
+    TypedTable,
+    faults,
+    is_vector,
+)
 from spark_miml.io.schema.cells import Numbers
 from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, bare, folded
-from spark_miml.io.schema.options import ReadOptions, shown
+from spark_miml.io.schema.options import ReadOptions, short_repr
 
 _BATCH_CHARS = 4 << 20
-_SCALARS = {type(None): pa.null(), bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
+_VECTOR_BAGS = pa.list_(VECTOR)
+_TOO_DEEP = f"this is past the limit of {MOST_DEPTH} lists or objects inside each other"
 
 Record = dict[str, Any]
 
 
-@dataclass
-class Survey:
-    types: dict[str, pa.DataType] = field(default_factory=dict)
-    names: dict[str, list[Any]] = field(
-        default_factory=dict
-    )  # featureNames and labelNames, if a line has them
-
-    def add(self, other: "Survey", path: str) -> "Survey":
-        for key, kind in other.types.items():
-            self.types[key] = _merged(self.types.get(key, pa.null()), kind)
-        if FEATURE_NAMES in self.names and other.names.get(FEATURE_NAMES) not in (
-            None,
-            self.names[FEATURE_NAMES],
-        ):
-            raise InputError(f"{path} gives different {FEATURE_NAMES} in different places.")
-        self.names = other.names | self.names
-        return self
-
-    def schema(self, path: str) -> pa.Schema:
-        if not self.types:
-            raise InputError(f"{path} is empty.")
-        if len(set(map(folded, self.types))) < len(self.types):
-            raise InputError(
-                f"{path} has keys that differ only in case or spaces: {shown(list(self.types))}."
-            )
-        return pa.schema([(key, _settled(kind)) for key, kind in self.types.items()])
+def read(found: Found, options: ReadOptions, executor: Executor) -> TypedTable:
+    lines, path, encoding = executor.lines(found, options.encoding), found.path, options.encoding
+    try:
+        parts = lines.collect(lambda tables: list(each_block(tables, encoding, partial(_survey, options))))
+    except LineError as error:
+        raise error.located(path, line_locator(lines, found)) from None
+    surveys = [survey for part in parts for survey in part]
+    blocks = [block for block, _, _ in surveys]
+    types: dict[str, pa.DataType] = {}
+    declared: dict[str, Any] = {}
+    for _, own_types, own_names in sorted(surveys, key=lambda survey: survey[0]):
+        types |= {key: _merged(types.get(key, pa.null()), kind) for key, kind in own_types.items()}
+        for key, names in own_names:
+            if declared.setdefault(key, names) != names and key == FEATURE_NAMES:
+                raise InputError(f"{path} gives different {FEATURE_NAMES} in different places.")
+    if not types:
+        raise InputError(f"{path} is empty.")
+    if len(set(map(folded, types))) < len(types):
+        raise InputError(f"{path} has keys that differ only in case or spaces: {short_repr(list(types))}.")
+    schema = pa.schema([(key, _settled(kind)) for key, kind in types.items()])
+    convert = partial(each_block, encoding=encoding, parse=partial(_convert, schema, options))
+    rows = (lines if blocks == sorted(blocks) else lines.in_file_order()).map(convert, schema)
+    return TypedTable(rows, declared=declared | {COMPACT: _VECTOR_BAGS in schema.types})
 
 
-def survey(lines: Iterable[str], options: ReadOptions) -> Survey:
-    found = Survey()
+def _survey(
+    options: ReadOptions, block: Block, lines: Iterable[str]
+) -> Iterator[tuple[Block, dict[str, pa.DataType], list[tuple[str, Any]]]]:
+    """For each batch of records: the type of each key, and any names of features and labels."""
     for numbers, records in _batches(lines):
-        for number, record in zip(numbers, records, strict=True):
-            for key, value in record.items():
-                if key in (FEATURE_NAMES, LABEL_NAMES_KEY) and isinstance(value, list):
-                    if found.names.setdefault(key, value) != value and key == FEATURE_NAMES:
-                        raise LineError(number, f"{key} differs from that of an earlier line")
-                elif _is_bag(key, options):
-                    found.types[key] = BAG_TYPE
-                else:
-                    found.types[key] = _merged(found.types.get(key, pa.null()), _type_of(value))
-        for key in found.types:
-            if _is_bag(key, options) and options.strict:
-                _bags(numbers, records, key, options)
-    return found
+        types, names = {}, list[tuple[str, Any]]()
+        for key in dict.fromkeys(key for record in records for key in record):
+            values = [record.get(key) for record in records]
+            if key in (FEATURE_NAMES, LABEL_NAMES_KEY) and any(isinstance(value, list) for value in values):
+                names += {repr(value): (key, value) for value in values if isinstance(value, list)}.values()
+            elif not _is_bag(key, options):
+                types[key] = _inferred(values)
+            else:
+                has_vectors = any(isinstance(bag, list) and dict in map(type, bag) for bag in values)
+                types[key] = _VECTOR_BAGS if has_vectors else BAG_TYPE
+                _bags(numbers, records, key, types[key], options)
+        yield block, types, names
 
 
-def tables(lines: Iterable[str], schema: pa.Schema, options: ReadOptions) -> Iterator[pa.Table]:
+def _convert(schema: pa.Schema, options: ReadOptions, block: Block, lines: Iterable[str]) -> Tables:
     for numbers, records in _batches(lines):
         columns = []
         for column in schema:
             if _is_bag(column.name, options):
-                columns.append(_bags(numbers, records, column.name, options))
+                columns.append(_bags(numbers, records, column.name, column.type, options))
             else:
                 tidy = clean if bare(column.name) in (*LABEL_NAMES, "unknownlabels") else _composed
                 values = [_coerced(record.get(column.name), column.type, tidy) for record in records]
@@ -106,79 +117,91 @@ def _record(line: str, number: int) -> Record:
     except json.JSONDecodeError as error:
         cut = "" if line.rstrip(",").endswith("}") else "; the line may be cut short"
         raise LineError(number, f"this is not valid JSON ({error.msg}: column {error.colno}){cut}") from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise LineError(number, _TOO_DEEP) from None
+    except ValueError as error:
         raise LineError(number, f"this is not usable JSON ({error})") from None
-    return dict(record)
+    level = [record] if line.count("[") + line.count("{") > MOST_DEPTH else []
+    for _ in range(MOST_DEPTH):
+        inner = (item for outer in level for item in (outer.values() if type(outer) is dict else outer))
+        if not (level := [item for item in inner if type(item) in (list, dict)]):
+            return dict(record)
+    raise LineError(number, _TOO_DEEP)
 
 
 def _is_bag(key: str, options: ReadOptions) -> bool:
     return folded(key) == folded(str(options.bag_col or BAG)) != folded(str(options.id_col))
 
 
-def _bags(numbers: Sequence[int], records: Sequence[Record], key: str, options: ReadOptions) -> pa.Array:
+def _bags(
+    numbers: Sequence[int], records: Sequence[Record], key: str, kind: pa.DataType, options: ReadOptions
+) -> pa.Array:
     def fault(at: int, cause: str) -> LineError:
         names = [options.id_col] if options.id_col else ID_NAMES
         ids = [v for k, v in records[at].items() if k != key and (bare(k) in names or k in names)]
-        return LineError(numbers[at], f"bag {shown(ids[0])} {cause}" if ids else f"the bag {cause}")
+        return LineError(numbers[at], f"bag {short_repr(ids[0])} {cause}" if ids else f"the bag {cause}")
 
     values: list[Any] = [record.get(key) for record in records]
     try:
-        if not all(isinstance(row, list) for bag in values for row in bag):
+        if kind != BAG_TYPE or not all(isinstance(row, list) for bag in values for row in bag):
             raise TypeError
-        bags = pa.array(values, BAG_TYPE)
+        bags = pa.array(values, kind)
     except (pa.ArrowException, TypeError, OverflowError):
         for at, value in enumerate(values):
             try:
-                values[at] = _parsed_bag(value)
+                values[at] = _parsed_bag(value, is_vector(kind.value_type))
             except (ValueError, OverflowError) as error:
                 if options.strict:
                     raise fault(at, str(error)) from None
                 values[at] = None
-        bags = pa.array(values, BAG_TYPE)
-    if options.strict:
-        for at, cause in faults(bags, usual_width(bags)):
-            raise fault(at, cause)
+        bags = pa.array(values, kind)
+    if options.strict and (bad := faults(bags)):
+        raise fault(*min(bad.items()))
     return bags
 
 
-def _parsed_bag(bag: Any) -> list[list[float]] | None:
+def _parsed_bag(bag: Any, as_vectors: bool) -> list[Any] | None:
     def number(cell: Any) -> float:
         value = None if isinstance(cell, list | dict) else Numbers().parse(cell)
         if value is None:
-            raise ValueError(f"holds {shown(cell)}, which is not a number")
+            raise ValueError(f"holds {short_repr(cell)}, which is not a number")
         return value
 
-    if bag is None:
-        return None
-    if not isinstance(bag, list) or not all(isinstance(row, list) for row in bag):
-        raise ValueError("is not a list of instances, each a list of numbers")
-    return [[number(cell) for cell in row] for row in bag]
+    def instance(row: Any) -> Any:
+        stored = row if isinstance(row, dict) else {"values": row}
+        if not isinstance(stored.get("values"), list):
+            raise ValueError("is not a list of instances, each a list of numbers")
+        values, size, indices = list(map(number, stored["values"])), stored.get("size"), stored.get("indices")
+        if indices is None:
+            return {"type": 1, "values": values} if as_vectors else values
+        if not isinstance(indices, list) or not all(
+            type(at) is int and abs(at) < 2**31 for at in [size, *indices]
+        ):
+            raise ValueError("holds a sparse vector whose size or indices are not whole numbers")
+        return {"type": 0, "size": size, "indices": indices, "values": values}
+
+    return None if bag is None else [instance(row) for row in (bag if isinstance(bag, list) else [bag])]
 
 
-def _type_of(value: Any) -> pa.DataType:
-    if isinstance(value, list):
-        return pa.list_(reduce(_merged, map(_type_of, value), pa.null()))
-    if isinstance(value, dict):
-        return pa.struct([(key, _type_of(item)) for key, item in value.items()])
-    return pa.string() if isinstance(value, int) and abs(value) >= 2**63 else _SCALARS[type(value)]
-
-
-def _merged(one: pa.DataType, other: pa.DataType) -> pa.DataType:
-    """The type that holds both; text if nothing else does."""
-    if one == other or pa.types.is_null(other):
-        return one
-    if pa.types.is_null(one):
-        return other
-    if {one, other} == {pa.int64(), pa.float64()}:
-        return pa.float64()
-    if pa.types.is_list(one) and pa.types.is_list(other):
-        return pa.list_(_merged(one.value_type, other.value_type))
-    if pa.types.is_struct(one) and pa.types.is_struct(other):
-        types = {item.name: item.type for item in one}
-        return pa.struct(
-            types | {item.name: _merged(types.get(item.name, pa.null()), item.type) for item in other}
+def _inferred(values: Sequence[Any]) -> pa.DataType:
+    """The type that holds all the values; text, or lists of text, if nothing else does."""
+    try:
+        return pa.array(values).type
+    except (pa.ArrowException, OverflowError, TypeError):
+        return (
+            pa.list_(pa.string()) if all(isinstance(value, list | None) for value in values) else pa.string()
         )
-    return pa.string()
+
+
+def _merged(*kinds: pa.DataType) -> pa.DataType:
+    if _VECTOR_BAGS in kinds:
+        return _VECTOR_BAGS
+    try:
+        return pa.unify_schemas([pa.schema({"": kind}) for kind in kinds], promote_options="permissive")[
+            0
+        ].type
+    except pa.ArrowException:
+        return pa.list_(pa.string()) if all(map(pa.types.is_list, kinds)) else pa.string()
 
 
 def _settled(kind: pa.DataType) -> pa.DataType:
@@ -198,7 +221,8 @@ def _coerced(value: Any, kind: pa.DataType, tidy: Callable[[str], str]) -> Any:
     if value is None:
         return None
     if pa.types.is_list(kind):
-        return [_coerced(item, kind.value_type, tidy) for item in value]
+        item_kind = kind.value_type
+        return [_coerced(item, item_kind, tidy) for item in value]
     if pa.types.is_struct(kind):
         return {item.name: _coerced(value.get(item.name), item.type, tidy) for item in kind}
     if pa.types.is_string(kind):

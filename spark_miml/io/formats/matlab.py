@@ -4,71 +4,145 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
+from spark_miml.core.data.bags import offsets_of
 from spark_miml.errors import InputError, suggestion
-from spark_miml.io.formats.detection import check_values
+from spark_miml.io.formats.detection import Found, check_values, load
 from spark_miml.io.formats.matlab_variables import load_variables
-from spark_miml.io.formats.text import clean
+from spark_miml.io.formats.text import LineError, clean
+from spark_miml.io.frame import Executor, LocalFrame, with_place
 from spark_miml.io.schema.bag_table import (
     BAG,
     ID,
+    LABELS_COL,
+    UNKNOWN_COL,
     BagTable,
     Facts,
-    bag_array,
     faults,
-    usual_width,
-    with_labels,
+    sparse_or_dense,
 )
-from spark_miml.io.schema.labels import LABELS, label_lists, numbered
-from spark_miml.io.schema.options import ReadOptions, listed, spelled
+from spark_miml.io.schema.instances import gather
+from spark_miml.io.schema.labels import check_label_count, label_lists, numbered
+from spark_miml.io.schema.options import ReadOptions, listed, option_name
 
 log = logging.getLogger("spark_miml")
 
 Labels = tuple[list[str], pa.Array, pa.Array]  # the names, and each bag's labels and unknown labels
 
+_ABOUT_LABELS = re.compile(r"class|label|target|(^|[._])y($|_)", re.IGNORECASE)
+_ABOUT_BAGS = re.compile(r"bag|group|(^|[._])ids?$", re.IGNORECASE)
 
-def parse_matlab(data: bytes, path: str, options: ReadOptions, labelled: bool) -> BagTable:
-    """`labelled` is False when a second file gives the labels."""
-    variables = load_variables(data, path)
+
+def read(found: Found, options: ReadOptions, executor: Executor) -> BagTable:
+    path = found.path
+    variables = load_variables(load(found.fs, found.only_file()), path)
     cells = {name: value for name, value in variables.items() if _is_matrices(value)}
-    likely = [name for name, value in cells.items() if _label_matrix(value, len(value), path) is None]
-    name = _pick(variables, list(cells), likely or list(cells), options.bags_var, "bags_var", path)
-    if name is None:
+    labels = None
+    if cells and not _is_matrix(variables.get(options.bags_var or "")):
+        likely = [name for name, value in cells.items() if _label_matrix(value, len(value), path) is None]
+        name = _pick(variables, list(cells), likely or list(cells), options.bags_var, "bags_var", path)
+        matrices = _upright([_checked(matrix, path) for matrix in variables.pop(str(name))], path)
+        ids = [str(at + 1) for at in range(len(matrices))]
+    else:
+        name, ids, matrices, labels = _from_one_matrix(variables, path, options)
+    # A sparse row takes the room of several values, even if it holds none.
+    check_values(sum(max(m.size, 4 * m.shape[0] * scipy.sparse.issparse(m)) for m in matrices), path)
+    if labels is None and not options.label_file:
+        labels = _find_labels(variables, len(ids), path, options)
+        if labels is None and any(map(_is_matrix, variables.values())):
+            log.warning(
+                f"{path} has no matrix of 0/1 or ±1 for {len(ids)} bags, so no labels: {_summary(variables)}."
+            )
+    matrices, compact = sparse_or_dense(matrices, options.compact)
+    facts = Facts(label_names=labels and sorted(labels[0]), labelled=labels is not None, compact=compact)
+    bags = BagTable.of(
+        ids, matrices, {LABELS_COL: labels[1], UNKNOWN_COL: labels[2]} if labels else {}, facts
+    )
+    assert isinstance(bags.rows, LocalFrame)
+    if options.strict and (bad := faults(bags.rows.table[BAG].chunk(0))):
+        at, cause = min(bad.items())
+        raise InputError(f"{path}: bag {ids[at]} of {name!r} {cause}.")
+    return bags
+
+
+def read_labels(found: Found, options: ReadOptions, count: int | None) -> Labels:
+    """A second file, with labels for `count` bags in their order."""
+    path = found.path
+    if count is None:
+        raise InputError(f"Labels in {path} go by position, so the bags must be in a MATLAB or ARFF file.")
+    labels = _find_labels(load_variables(load(found.fs, found.only_file()), path), count, path, options)
+    if labels is None:
+        raise InputError(f"{path} has no matrix of 0/1 or ±1 with a row or column for each of {count} bags.")
+    return labels
+
+
+def _from_one_matrix(
+    variables: dict[str, Any], path: str, options: ReadOptions
+) -> tuple[str | None, list[str], list[Any], Labels | None]:
+    """From one matrix of instances and a vector of ids: its name, the bags, and any labels on instances."""
+    shapes = {name: value.shape for name, value in variables.items() if _is_matrix(value)}
+    tables = {name: shape for name, shape in shapes.items() if min(shape) > 1 or name == options.bags_var}
+    named = [name for name in variables if _ABOUT_BAGS.search(name) and not _ABOUT_LABELS.search(name)]
+    vectors = {name: _whole_numbers(variables[name], path) or _texts(variables[name]) for name in named}
+    vectors = {
+        name: ids for name, ids in vectors.items() if any(len(ids) in shape for shape in tables.values())
+    }
+    if len(vectors) != 1:
         raise InputError(
-            f"{path} has no cell array of matrices, one for each bag. It has {_told(variables)}."
+            f"{path} has no cell array of matrices, one for each bag, and no matrix with one vector such as"
+            f" bag_ids beside it. It has {_summary(variables)}."
         )
-    matrices = variables.pop(name)
-    check_values(sum(rows * columns for rows, columns in (matrix.shape for matrix in matrices)), path)
-    bags = bag_array([_dense(matrix, path) for matrix in _upright(matrices, path)])
-    if options.strict:
-        for at, cause in faults(bags, usual_width(bags)):
-            raise InputError(f"{path}: bag {at + 1} of {name!r} {cause}.")
-    table = pa.table({ID: pa.array([str(at + 1) for at in range(len(bags))]), BAG: bags})
-    found = find_labels(variables, len(bags), path, options) if labelled else None
-    if found is None:
-        return BagTable(
-            with_labels(table, pa.nulls(len(bags), LABELS), pa.nulls(len(bags), LABELS)),
-            Facts(labelled=False),
-        )
-    return BagTable(with_labels(table, *found[1:]), Facts(label_names=sorted(found[0])))
+    [(id_name, owners)] = vectors.items()
+    fitting = [name for name, shape in tables.items() if len(owners) in shape]
+    likely = [name for name in fitting if not _ABOUT_LABELS.search(name)]
+    name = str(_pick(variables, fitting, likely or fitting, options.bags_var, "bags_var", path))
+    matrix = _checked(variables.pop(name), path)
+    matrix = matrix if matrix.shape[0] == len(owners) else matrix.T
+    del variables[id_name]
+    # Labels by position follow the numbers of the bags, or else the order in which their names appear.
+    ids = list(dict.fromkeys(owners)) if isinstance(owners[0], str) else sorted(set(owners))
+    position = {bag: at for at, bag in enumerate(ids)}
+    bag_of = np.array([position[bag] for bag in owners])
+    order = np.argsort(bag_of, kind="stable")
+    matrix = (matrix.tocsr() if scipy.sparse.issparse(matrix) else matrix)[order]
+    matrices = [matrix[start:stop] for start, stop in pairwise(offsets_of(np.bincount(bag_of)))]
+
+    given: Any = variables.get(options.labels_var or "")
+    by_bag = options.label_file or (_is_matrix(given) and len(owners) not in given.shape)
+    labels = None if by_bag else _find_labels(variables, len(owners), path, options)
+    if labels:
+        rows = pa.table({ID: owners, LABELS_COL: labels[1], UNKNOWN_COL: labels[2]}).take(order)
+        try:
+            rows = gather(with_place(rows, ("", 0), order + 1), options.instance_labels == "any", labels[0])
+        except LineError as error:
+            raise error.within(path, "row") from None
+        labels = labels[0], rows[LABELS_COL].combine_chunks(), rows[UNKNOWN_COL].combine_chunks()
+    return name, list(map(str, ids)), matrices, labels
 
 
-def find_labels(variables: Mapping[str, Any], count: int, path: str, options: ReadOptions) -> Labels | None:
-    """The labels of `count` bags."""
+def _find_labels(variables: Mapping[str, Any], count: int, path: str, options: ReadOptions) -> Labels | None:
+    """The labels of `count` bags: a matrix of 0/1 or ±1, or else a class number for each."""
     matrices = {name: _label_matrix(value, count, path) for name, value in variables.items()}
     fitting = {name: matrix for name, matrix in matrices.items() if matrix is not None}
-    name = _pick(variables, list(fitting), list(fitting), options.labels_var, "labels_var", path)
+    numbers = {name: _whole_numbers(value, path) for name, value in variables.items() if name not in fitting}
+    classes = {name: own for name, own in numbers.items() if len(own) == count}
+    likely = list(fitting) or list(filter(_ABOUT_LABELS.search, classes))
+    name = _pick(variables, [*fitting, *classes], likely, options.labels_var, "labels_var", path)
     if name is None:
-        if any(map(_is_matrix, variables.values())):
-            log.warning(
-                f"{path} has no matrix of 0/1 or ±1 for {count} bags, so no labels: {_told(variables)}."
-            )
         return None
+    if name in classes:
+        values, codes = np.unique(classes[name], return_inverse=True)
+        check_label_count(len(values), path)
+        check_values(count * len(values), path)
+        names = _label_names(variables, len(values), path) or list(map(str, values))
+        applies = codes[:, None] == np.arange(len(values))
+        return names, label_lists(applies, names), label_lists(applies[:, :0], [])
     matrix = fitting[name]
     if matrix.shape[1] == count > 1 and _is_matrix(variables[name]):
         log.warning(f"{path}: {name!r} is square; its rows are taken as labels and its columns as bags.")
@@ -76,7 +150,7 @@ def find_labels(variables: Mapping[str, Any], count: int, path: str, options: Re
     if (matrix == -1).any() and (matrix == 0).any():
         log.warning(f"{path}: {name!r} holds -1, 0 and 1; 0 is taken to mean unknown.")
         unknown |= matrix == 0
-    names = _label_names(variables, matrix.shape[1], path)
+    names = _label_names(variables, matrix.shape[1], path) or numbered(matrix.shape[1])
     return names, label_lists(matrix == 1, names), label_lists(unknown, names)
 
 
@@ -90,24 +164,24 @@ def _pick(
 ) -> str | None:
     if given is None:
         if len(likely) > 1:
-            told = _told({name: variables[name] for name in likely})
-            raise InputError(f"{path} has several candidates: {told}. Pick one with {spelled(option)}.")
+            names = _summary({name: variables[name] for name in likely})
+            raise InputError(f"{path} has several candidates: {names}. Pick one with {option_name(option)}.")
         return likely[0] if likely else None
     if given not in variables:
         raise InputError(
-            f"{path} has no variable {given!r}.{suggestion(given, variables)} It has {_told(variables)}."
+            f"{path} has no variable {given!r}.{suggestion(given, variables)} It has {_summary(variables)}."
         )
     if given not in fit:
         needed = (
             "a cell array of matrices" if option == "bags_var" else "0/1 or ±1, a row or column for each bag"
         )
         raise InputError(
-            f"{path}: {spelled(option)} must be {needed}; {_told({given: variables[given]})} is not."
+            f"{path}: {option_name(option)} must be {needed}; {_summary({given: variables[given]})} is not."
         )
     return given
 
 
-def _told(variables: Mapping[str, Any]) -> str:
+def _summary(variables: Mapping[str, Any]) -> str:
     def kind(value: Any) -> str:
         if _is_matrix(value):
             return "{}×{}".format(*value.shape)
@@ -126,16 +200,37 @@ def _is_matrices(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(map(_is_matrix, value))
 
 
+def _checked(matrix: Any, path: str) -> Any:
+    """scipy trusts the indices of a sparse matrix, and would crash on wrong ones."""
+    if not scipy.sparse.issparse(matrix):
+        return matrix
+    try:
+        matrix = matrix.tocsc()
+        matrix.check_format(full_check=True)
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: a sparse matrix is invalid ({error}).") from None
+    check_values(max(matrix.shape), path)
+    return matrix.tocoo()
+
+
 def _dense(matrix: Any, path: str) -> np.ndarray:
-    if scipy.sparse.issparse(matrix):
-        check_values(matrix.shape[0] * matrix.shape[1], path)
-        try:
-            matrix = matrix.tocsc()
-            matrix.check_format(full_check=True)  # toarray trusts the indices
-        except ValueError as error:
-            raise InputError(f"{path} is damaged: a sparse matrix is invalid ({error}).") from None
-        matrix = matrix.toarray()
-    return np.asarray(matrix, dtype=np.float64)
+    check_values(matrix.shape[0] * matrix.shape[1], path)
+    return np.asarray(
+        _checked(matrix, path).toarray() if scipy.sparse.issparse(matrix) else matrix, np.float64
+    )
+
+
+def _whole_numbers(value: Any, path: str) -> list[int]:
+    """The entries of a vector of whole numbers; none for anything else."""
+    entries = _dense(value, path).ravel() if _is_matrix(value) and min(value.shape) == 1 else np.empty(0)
+    return list(map(int, entries)) if ((np.abs(entries) < 2**53) & (entries == entries.round())).all() else []
+
+
+def _texts(value: Any) -> list[str]:
+    """The entries of a cell array of texts; none for anything else."""
+    items = value if isinstance(value, list) else [value]
+    items = [item[0] if isinstance(item, list) and len(item) == 1 else item for item in items]
+    return [clean(item) for item in items] if all(isinstance(item, str) for item in items) else []
 
 
 def _upright(matrices: Sequence[Any], path: str) -> Sequence[Any]:
@@ -164,19 +259,12 @@ def _label_matrix(value: Any, count: int, path: str) -> np.ndarray | None:
     return matrix if (np.isin(matrix, (-1, 0, 1)) | np.isnan(matrix)).all() else None
 
 
-def _label_names(variables: Mapping[str, Any], count: int, path: str) -> list[str]:
-    def texts(value: Any) -> list[str]:
-        items = value if isinstance(value, list) else [value]
-        items = [item[0] if isinstance(item, list) and len(item) == 1 else item for item in items]
-        return [clean(item) for item in items] if all(isinstance(item, str) for item in items) else []
-
-    found = {name: texts(value) for name, value in variables.items()}
+def _label_names(variables: Mapping[str, Any], count: int, path: str) -> list[str] | None:
+    found = {name: _texts(value) for name, value in variables.items()}
     found = {name: names for name, names in found.items() if len(names) == len(set(names) - {""}) == count}
-    telling = {
-        name: names for name, names in found.items() if re.search("class|label|target", name, re.IGNORECASE)
-    }
+    telling = {name: names for name, names in found.items() if _ABOUT_LABELS.search(name)}
     found = telling or (found if count > 1 else {})
     if len({tuple(names) for names in found.values()}) > 1:
         log.warning(f"{path}: any of {listed(found)} may hold the label names, so the labels are numbered.")
-        return numbered(count)
-    return next(iter(found.values()), numbered(count))
+        return None
+    return next(iter(found.values()), None)

@@ -16,10 +16,10 @@ import scipy.io
 import scipy.sparse
 
 from spark_miml.errors import InputError
-from spark_miml.io.formats.detection import check_values
+from spark_miml.io.formats.detection import MOST_DEPTH, check_values
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
-_COMPRESSED = 15
+_MATRIX, _COMPRESSED = 14, 15  # kinds of element in a v5 file
 _MOST_BYTES_A_VALUE = 16  # a double, and its share of the headers of small bags
 
 
@@ -58,26 +58,43 @@ def _texts(rows: list[str]) -> Any:
 
 
 def _load_v5(data: bytes, path: str) -> dict[str, Any]:
-    check_values(_unpacked_bytes(data) // _MOST_BYTES_A_VALUE, path)
+    _check_v5(data, path)
     loaded = scipy.io.loadmat(io.BytesIO(data))
     return {name: _from_v5(value) for name, value in loaded.items() if not name.startswith("__")}
 
 
-def _unpacked_bytes(data: bytes) -> int:
-    """The size of a v5 file's variables, from their tags, without unpacking them."""
+def _check_v5(data: bytes, path: str) -> None:
+    """Walk a v5 file's tags for its unpacked size and its depth: scipy would crash on very deep cells."""
     if data[126:128] not in (b"IM", b"MI"):
-        return 0
+        return
     tag = struct.Struct("<II" if data[126:128] == b"IM" else ">II")
     total, start = 0, 128
     while start + tag.size <= len(data):
         kind, size = tag.unpack_from(data, start)
-        start += tag.size
-        if start + size > len(data):
+        variable, start = data[start : start + tag.size + size], start + tag.size + size
+        if start > len(data):
             raise ValueError("a variable runs past the end")
         if kind == _COMPRESSED:
-            total += tag.unpack(zlib.decompressobj().decompress(data[start : start + 4096], tag.size))[1]
-        start += size
-    return total
+            size = tag.unpack(zlib.decompressobj().decompress(variable[tag.size : 4096], tag.size))[1]
+            total += size
+            check_values(total // _MOST_BYTES_A_VALUE, path)
+            variable = zlib.decompressobj().decompress(variable[tag.size :], tag.size + size + 1)
+            if len(variable) > tag.size + size:
+                raise ValueError("a variable is longer than it says")
+        at, ends = 0, list[int]()  # where each of the matrices round `at` ends
+        while at + tag.size <= len(variable):
+            kind, size = tag.unpack_from(variable, at)
+            at += tag.size
+            if kind == _MATRIX:
+                ends = [end for end in ends if end >= at] + [at + size]
+                _check_depth(len(ends), path)
+            elif not kind >> 16:  # otherwise the element is so small that it lies within its tag
+                at += size + -size % 8
+
+
+def _check_depth(depth: int, path: str) -> None:
+    if depth > MOST_DEPTH:
+        raise InputError(f"{path} is past the limit of {MOST_DEPTH} cells or structs inside each other.")
 
 
 def _from_v5(value: Any) -> Any:
@@ -95,12 +112,18 @@ def _from_v5(value: Any) -> Any:
     return value if value.dtype.kind in "biuf" and value.ndim == 2 else None
 
 
-def _load_hdf5(data: bytes, path: str) -> dict[str, Any]:
+def import_h5py(path: str) -> Any:
     try:
         import h5py
     except ImportError:
-        raise InputError(f"{path} is a MATLAB v7.3 file, which needs h5py: pip install h5py.") from None
-    count = 0
+        raise InputError(
+            f"{path} is an HDF5 or MATLAB v7.3 file, which needs h5py: pip install h5py."
+        ) from None
+    return h5py
+
+
+def _load_hdf5(data: bytes, path: str) -> dict[str, Any]:
+    h5py, count = import_h5py(path), 0
 
     def array(node: Any) -> np.ndarray:
         nonlocal count
@@ -110,7 +133,8 @@ def _load_hdf5(data: bytes, path: str) -> dict[str, Any]:
             raise ValueError("its data lies in other files")
         return np.asarray(node[()]).T  # MATLAB stores columns first
 
-    def convert(node: Any) -> Any:
+    def convert(node: Any, depth: int = 0) -> Any:
+        _check_depth(depth, path)
         if isinstance(node, h5py.Group) and "MATLAB_sparse" in node.attrs:
             starts = array(node["jc"]).ravel().astype(np.int64)
             values, rows = (
@@ -120,12 +144,12 @@ def _load_hdf5(data: bytes, path: str) -> dict[str, Any]:
             return scipy.sparse.csc_matrix((values, np.asarray(rows, dtype=np.int64), starts), shape=shape)
         if isinstance(node, h5py.Group):
             own = (key for key in node if isinstance(node.get(key, getlink=True), h5py.HardLink))
-            return {key: convert(node[key]) for key in own if not key.startswith("#")}
+            return {key: convert(node[key], depth + 1) for key in own if not key.startswith("#")}
         if node.attrs.get("MATLAB_empty"):
             return np.empty((0, 0))
         value = array(node)
         if h5py.check_ref_dtype(node.dtype):
-            return _cell([convert(file[reference]) for reference in value.flat], value.shape)
+            return _cell([convert(file[reference], depth + 1) for reference in value.flat], value.shape)
         if node.attrs.get("MATLAB_class") in (b"char", "char"):
             return _texts([row.astype("<u2").tobytes().decode("utf-16-le") for row in np.atleast_2d(value)])
         is_object = node.attrs.get("MATLAB_object_decode")

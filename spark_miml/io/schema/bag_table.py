@@ -1,21 +1,39 @@
-"""Bags in memory as an Arrow table with one row a bag: what every Spark-free parser returns."""
+"""Bags as an Arrow table with one row a bag, which is what every reader comes to."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import sparse
 
-from spark_miml.core.data.bags import offsets_of
-from spark_miml.io.arrow import BagColumn, faults_at_width
+from spark_miml.core.data.bags import Bags, offsets_of
+from spark_miml.io.arrow import (
+    BagColumn,
+    VectorColumn,
+    faults_at_width,
+    lists,
+    owners,
+    to_numpy,
+    unpack_lists,
+)
+from spark_miml.io.formats.detection import fits_dense
+from spark_miml.io.frame import PLACE, Frame, LocalFrame
+from spark_miml.io.schema.cells import is_list, is_numeric
 
 ID, BAG, LABELS_COL, UNKNOWN_COL = "id", "bag", "labels", "unknownLabels"
-ORDER = "_instanceOrder"  # each instance's order_col value
+ORDER, RANK = "_instanceOrder", "_rank"  # each instance's order_col value, and that as a number
 STANDARD = (ID, BAG, LABELS_COL, UNKNOWN_COL)
-FEATURE_NAMES, LABEL_NAMES_KEY = "featureNames", "labelNames"
+FEATURE_NAMES, LABEL_NAMES_KEY, COMPACT = "featureNames", "labelNames", "compact"  # keys of column metadata
+SPARK_FIELD = b"spark"  # the key of Arrow field metadata that holds the Spark field, as JSON
+
 BAG_TYPE = pa.list_(pa.list_(pa.float64()))
+# How Spark stores a vector; `type` is 0 for a sparse one.
+VECTOR = pa.struct(
+    {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
+)
 
 
 @dataclass(frozen=True)
@@ -29,53 +47,120 @@ class Facts:
     decimal: str = "."
     labelled: bool = True
     own_columns: bool = False  # one row a bag: the other columns are part of the result
+    compact: bool = False  # sparse or float32 instances stay so, however few they are
 
 
 @dataclass(frozen=True)
 class BagTable:
-    table: pa.Table
+    rows: Frame
     facts: Facts
+    ids: Frame | None = None  # the same ids, if there is a cheaper way to them
+    by_position: bool = False  # whether labels without ids may be matched to the bags in order
+
+    @staticmethod
+    def of(
+        ids: Sequence[str | None], matrices: Sequence[Any], more: Mapping[str, pa.Array], facts: Facts
+    ) -> "BagTable":
+        """Bags in memory. `more` has the labels and any other columns."""
+        table = pa.table({ID: pa.array(ids, pa.string()), BAG: bag_array(matrices), **more})
+        if UNKNOWN_COL in more and not len(more[UNKNOWN_COL].flatten()):
+            table = table.drop_columns(UNKNOWN_COL)
+        return BagTable(LocalFrame(table), facts, by_position=True)
 
 
-def bag_array(bags: Sequence[Any]) -> pa.Array:
-    """Bags, each a 2-D array or (if ragged) a list of 1-D arrays, as list<list<double>>."""
-    widths = [
-        np.full(len(bag), bag.shape[1]) if isinstance(bag, np.ndarray) else [len(row) for row in bag]
-        for bag in bags
-    ]
-    parts = [part for bag in bags for part in ([bag.ravel()] if isinstance(bag, np.ndarray) else bag)]
-    values = np.concatenate([np.empty(0), *parts], dtype=np.float64)
-    ends = offsets_of(np.concatenate([np.empty(0), *widths]).astype(np.int64))
-    instances = pa.ListArray.from_arrays(ends.astype(np.int32), values)
-    return pa.ListArray.from_arrays(offsets_of([len(bag) for bag in bags]).astype(np.int32), instances)
+@dataclass(frozen=True)
+class TypedTable:
+    """A table with named and typed columns, and with one row a bag or one row an instance."""
+
+    rows: Frame
+    partitions: Collection[str] = ()
+    declared: Mapping[str, Any] = field(default_factory=dict)  # what column metadata would hold
 
 
-def flat(bags: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each bag's size, each instance's width, and all values. Nulls count as empty, or as NaN."""
-    instances = bags.flatten()
-    sizes, widths = (pc.list_value_length(lists).fill_null(0).to_numpy() for lists in (bags, instances))
-    values = pc.cast(instances.flatten(), pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    return sizes, widths, values
+def is_vector(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_struct(kind)) and [item.name for item in kind] == [item.name for item in VECTOR]
 
 
-def usual_width(bags: pa.Array) -> int:
-    widths = pc.list_value_length(bags.flatten()).fill_null(0).to_numpy()
-    return int(np.bincount(widths[widths > 0], minlength=1).argmax())
+def is_instance_type(kind: pa.DataType) -> bool:
+    return is_vector(kind) or (is_list(kind) and is_numeric(kind.value_type))
 
 
-def faults(bags: pa.Array, width: int) -> list[tuple[int, str]]:
-    """The position and the cause of each bag that is not a matrix of usable numbers, `width` wide."""
-    return sorted(faults_at_width(BagColumn(bags), width).items())
+def sparse_or_dense(matrices: Sequence[Any], compact: bool | None) -> tuple[list[Any], bool]:
+    """Matrices as CSR arrays if any is sparse and they are to stay so, else as float64; and which it is."""
+    values = sum(rows * columns for rows, columns in (matrix.shape for matrix in matrices))
+    if any(map(sparse.issparse, matrices)) and (compact or not fits_dense(values)):
+        return [sparse.csr_array(matrix, dtype=np.float64) for matrix in matrices], True
+    return [np.asarray(m.toarray() if sparse.issparse(m) else m, np.float64) for m in matrices], False
 
 
-def with_labels(table: pa.Table, labels: pa.Array, unknown: pa.Array) -> pa.Table:
-    """`table` with these labels in place of its own; the unknown ones only if there are any."""
-    table = table.drop_columns([name for name in (LABELS_COL, UNKNOWN_COL) if name in table.column_names])
-    at = table.column_names.index(BAG) + 1
-    table = table.add_column(at, LABELS_COL, labels)
-    return table.add_column(at + 1, UNKNOWN_COL, unknown) if len(pc.list_flatten(unknown)) else table
+def instance_array(matrices: Sequence[Any]) -> pa.Array:
+    """The rows of arrays as lists, or those of CSR arrays as Spark's sparse vectors."""
+    widths = np.repeat([matrix.shape[1] for matrix in matrices], [matrix.shape[0] for matrix in matrices])
+    if not sparse.issparse(matrices[0]):
+        values = [matrix.ravel() for matrix in matrices]
+        return lists(pa.array(np.concatenate(values) if len(values) > 1 else values[0]), offsets_of(widths))
+    for matrix in matrices:
+        matrix.sum_duplicates()  # which also sorts the indices
+    offsets = offsets_of(np.concatenate([np.diff(matrix.indptr) for matrix in matrices]))
+    indices = lists(pa.array(np.concatenate([matrix.indices for matrix in matrices]), pa.int32()), offsets)
+    values = lists(pa.array(np.concatenate([matrix.data for matrix in matrices])), offsets)
+    kinds, sizes = np.zeros(len(widths), np.int8), widths.astype(np.int32)
+    return pa.StructArray.from_arrays([kinds, sizes, indices, values], fields=list(VECTOR))
+
+
+def bag_array(matrices: Sequence[Any]) -> pa.Array:
+    return lists(instance_array(matrices), offsets_of([matrix.shape[0] for matrix in matrices]))
+
+
+def unpack_bags(bags: pa.Array) -> Bags:
+    """Bags without faults, sparse or float32 if they are stored so."""
+    instances, offsets = unpack_lists(bags)
+    if is_vector(instances.type):
+        return Bags(VectorColumn(instances).take(np.arange(len(instances))), offsets)
+    values = to_numpy(instances.flatten())
+    return Bags(values.astype(precision(values.dtype), copy=False).reshape(len(instances), -1), offsets)
+
+
+def precision(kind: np.dtype) -> type:
+    return np.float32 if kind.kind == "f" and kind.itemsize <= 4 else np.float64
+
+
+def widths_of(instances: pa.Array) -> np.ndarray:
+    """0 for a null."""
+    if not is_vector(instances.type):
+        return to_numpy(pc.list_value_length(instances).fill_null(0))
+    kind, size, _, values = instances.flatten()
+    return np.where(to_numpy(kind.fill_null(1)) == 0, to_numpy(size.fill_null(0)), widths_of(values))
+
+
+def usual_width(instances: pa.Array | pa.ChunkedArray) -> int:
+    chunks = getattr(instances, "chunks", [instances])
+    widths = np.concatenate([[0], *map(widths_of, chunks)])
+    values, counts = np.unique(widths[widths > 0], return_counts=True)
+    return int(values[counts.argmax()]) if len(values) else 0
+
+
+def vector_faults(instances: pa.Array) -> dict[int, str]:
+    """The sparse vectors whose indices do not rise from 0 to below the size, with a value for each."""
+    if not is_vector(instances.type):
+        return {}
+    kind, _, index_lists, values = instances.flatten()
+    items, offsets = unpack_lists(index_lists)
+    indices, rows = to_numpy(items.fill_null(-1)), np.repeat(np.arange(len(instances)), np.diff(offsets))
+    bad = np.diff(offsets) != widths_of(values)
+    bad[rows[(indices < 0) | (indices >= widths_of(instances)[rows])]] = True
+    bad[rows[1:][(np.diff(indices) <= 0) & (np.diff(rows) == 0)]] = True
+    cause = "holds a sparse vector whose indices do not fit its size or its values, or are not sorted"
+    return dict.fromkeys(np.flatnonzero(bad & (to_numpy(kind.fill_null(1)) == 0)).tolist(), cause)
+
+
+def faults(bags: pa.Array, width: int | None = None, any_width: bool = False) -> dict[int, str]:
+    """By position, why a bag is not a matrix of usable numbers of this width, or else of the usual one."""
+    (instances, offsets), column = unpack_lists(bags), BagColumn(bags)
+    found = {int(owners(offsets, np.array(at))): cause for at, cause in vector_faults(instances).items()}
+    return found | (column.faults if any_width else faults_at_width(column, width or usual_width(instances)))
 
 
 def spare_name(name: str) -> str:
     """A name for a column that is carried along, which cannot be taken for a standard one."""
-    return f"{name}_" if name.lower() in map(str.lower, (*STANDARD, ORDER)) else name
+    return f"{name}_" if name.lower() in map(str.lower, (*STANDARD, ORDER, RANK, *PLACE)) else name

@@ -3,7 +3,7 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from spark_miml.core.data.bags import wrong_value
 from spark_miml.errors import InputError
 from spark_miml.io.formats.text import clean
-from spark_miml.io.schema.options import shown, spelled
+from spark_miml.io.schema.options import option_name, short_repr
 
 _MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
 _YES = {"1", "+1", "true", "yes"}
@@ -25,7 +25,11 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[, '’])\d{3}((?P=mark)\d{3})
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _FORMULA = re.compile(r"'*\s*[=+\-@＝＋－＠]")
+_TIMES = re.compile(r"(\d\d?:[0-5]\d\s*)+")
+PAIRS = r"[0-9]{1,9}:[^\s:]+(\s+[0-9]{1,9}:[^\s:]+)*|[0-9]{1,9}:[^\s:,;]+([,;]\s*[0-9]{1,9}:[^\s:,;]+)+"
 LIST_SEP = ";"
+
+csv.field_size_limit(2**31 - 1)  # a cell may hold a whole document, or an embedding
 
 
 @dataclass(frozen=True)
@@ -69,10 +73,10 @@ class Numbers:
             return wrong_value(value)
         if is_number(cell):
             return (
-                f"holds {shown(cell)}, but the decimal mark was taken to be {self.decimal!r};"
-                f" write every number the same way, or give {spelled('decimal')}"
+                f"holds {short_repr(cell)}, but the decimal mark was taken to be {self.decimal!r};"
+                f" write every number the same way, or give {option_name('decimal')}"
             )
-        return f"holds {shown(cell)}, which is not a number"
+        return f"holds {short_repr(cell)}, which is not a number"
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -83,6 +87,10 @@ def is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
+def is_numeric(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
 def is_missing(cell: Any) -> bool:
     return cell is None or str(cell).strip().lower() in _MISSING
 
@@ -90,6 +98,13 @@ def is_missing(cell: Any) -> bool:
 def is_number(cell: str) -> bool:
     """Whether a text is a number under either decimal mark."""
     return not is_missing(cell) and any(Numbers(mark, True).parse(cell) is not None for mark in ".,")
+
+
+def is_pairs(cells: Sequence[str], or_times: bool = False) -> bool:
+    """Whether the cells hold index:value pairs. Times of day look alike, and count only with `or_times`."""
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    is_times = not or_times and all(map(_TIMES.fullmatch, filled))
+    return bool(filled) and all(re.fullmatch(PAIRS, cell) for cell in filled) and not is_times
 
 
 def as_flag(cell: Any) -> bool | None:
@@ -117,7 +132,7 @@ def numbers_of(cells: Iterable[str], sep: str, given: str | None, path: str) -> 
     if unsure:
         raise InputError(
             f"{path} holds numbers such as {unsure!r}, whose mark may be decimal or may group thousands."
-            f" Say which is the decimal mark with {spelled('decimal')}."
+            f" Say which is the decimal mark with {option_name('decimal')}."
         )
     return Numbers(usual)
 
@@ -141,7 +156,7 @@ def join_list(items: Iterable[Any]) -> str:
     """Items in one cell. One that holds a separator or a quote is quoted, as in a CSV row."""
     texts = (str(item) for item in items)
     return f"{LIST_SEP} ".join(
-        _quoted(text) if re.search(r'[;|,"\n]|^[\[?]', text) else text for text in texts
+        _quoted(text) if re.search(r'[;|,"\n]|^[\[({?]', text) else text for text in texts
     )
 
 

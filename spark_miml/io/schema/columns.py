@@ -6,7 +6,7 @@ from numbers import Integral
 
 from spark_miml.errors import InputError, suggestion
 from spark_miml.io.formats.text import clean
-from spark_miml.io.schema.options import Column, Columns, listed, spelled
+from spark_miml.io.schema.options import Column, Columns, listed, option_name
 
 ID_NAMES = ("id", "bagid", "bag", "bagname")
 LABEL_NAMES = ("labels", "label", "class", "classes")
@@ -59,16 +59,19 @@ class Header:
         return {at: self.names[at] for at in among if folded(self.names[at]).startswith(LABEL_PREFIX)}
 
     def one(self, column: Column, option: str) -> int:
-        """A column by name, or else by position from 0."""
+        """A column by name, or else by position: from 0, or from -1 for the last."""
         found = None if isinstance(column, Integral) else self.find(str(column))
-        if found is None and str(column).isdecimal() and int(column) < len(self.names):
-            found = int(column)
+        count = len(self.names)
+        if found is None and re.fullmatch("-?[0-9]{1,9}", str(column)) and -count <= int(column) < count:
+            found = int(column) % count
         if found is None:
             if self.named:
                 hint = suggestion(str(column), self.names) + f" Its columns are {listed(self.names, 12)}."
             else:
-                hint = f" It has no header, so its columns go by position: 0 to {len(self.names) - 1}."
-            raise InputError(f"{self.path} has no column {column!r}, which {spelled(option)} names.{hint}")
+                hint = f" It has no header, so its columns go by position: 0 to {count - 1}."
+            raise InputError(
+                f"{self.path} has no column {column!r}, which {option_name(option)} names.{hint}"
+            )
         return found
 
     def many(self, columns: Columns | None, option: str) -> dict[int, str]:

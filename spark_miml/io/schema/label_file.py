@@ -1,7 +1,7 @@
 """Labels in a second file: a row for each bag and label, a column that lists them, or 0/1 columns."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,244 +9,218 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_miml.errors import InputError
-from spark_miml.io.formats import delimited
-from spark_miml.io.formats.detection import HEAD_BYTES, Found, load
-from spark_miml.io.formats.matlab import find_labels
-from spark_miml.io.formats.matlab_variables import load_variables
-from spark_miml.io.formats.text import LineError, split_lines
-from spark_miml.io.local_tables import load_jsonl, load_parquet
-from spark_miml.io.schema.bag_table import ID, LABELS_COL, UNKNOWN_COL, BagTable, with_labels
-from spark_miml.io.schema.cells import is_text, read_text
+from spark_miml.io.formats import delimited, matlab
+from spark_miml.io.formats.detection import Found, load
+from spark_miml.io.formats.table import FORMATS, identify
+from spark_miml.io.formats.text import LineError, decode
+from spark_miml.io.frame import Frame, LocalFrame, Tables, only, with_place
+from spark_miml.io.local_executor import LocalExecutor
+from spark_miml.io.schema.bag_table import ID, LABEL_NAMES_KEY, LABELS_COL, UNKNOWN_COL, BagTable, TypedTable
+from spark_miml.io.schema.cells import read_text
 from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, Header, bare, items_of
-from spark_miml.io.schema.instances import disagreement
-from spark_miml.io.schema.labels import LABELS, distinct, holds_flags, label_columns
-from spark_miml.io.schema.options import ReadOptions, listed, spelled
+from spark_miml.io.schema.instances import gather
+from spark_miml.io.schema.labels import LABELS, check_label_count, distinct, holds_flags, label_columns
+from spark_miml.io.schema.layout import is_index
+from spark_miml.io.schema.options import ReadOptions, listed, option_name
 
 log = logging.getLogger("spark_miml")
 
-EXAMPLES = 5
+_EXAMPLES = 5
+
+AmongIds = Callable[[Collection[str]], set[str]]  # those of some texts that are ids of bags
 
 
 @dataclass(frozen=True)
-class LabelFile:
-    """`table` has a row for each id, which is text: its labels and its unknown labels."""
+class _LabelTable:
+    """A row for each bag: its labels, its unknown labels and, unless they go by position, its id as text."""
 
-    path: str
     table: pa.Table
     names: Sequence[str]
-    by_position: bool = False
 
 
-def read_label_file(
-    found: Found,
-    options: ReadOptions,
-    id_name: str,
-    is_bag_id: Callable[[str], bool],
-    count: int | None = None,
-) -> LabelFile:
-    """`count` is the number of bags, where they have an order that labels without ids could follow."""
-    path = found.path
-    if found.format == "mat":
-        return _from_matlab(found, options, count)
-    if found.format == "arff":
+def join_labels(bags: BagTable, found: Found, path: str, options: ReadOptions) -> BagTable:
+    """`bags` with the labels of a second file, which is read on this machine. One pass compares the ids."""
+    if ID not in bags.rows.schema.names:
         raise InputError(
-            f"{spelled('labels')} must be a table, a MATLAB file or Mulan's XML; {path} is ARFF."
+            f"{path} has no ids to join the labels on. Name their column with {option_name('id_col')}."
         )
-    if found.format in ("csv", "tsv"):
-        header, table, lines = _load_text(found, options, id_name, is_bag_id)
-    else:
-        table = (load_jsonl(found, ReadOptions()) if found.format == "jsonl" else load_parquet(found))[0]
+    ids = bags.ids or only(bags.rows, [ID])
+    count = len(bags.rows.table) if bags.by_position and isinstance(bags.rows, LocalFrame) else None
+
+    def among_ids(texts: Collection[str]) -> set[str]:
+        return set().union(*ids.collect(lambda tables: set(texts).intersection(_all_ids(tables))))
+
+    file = _read(found, options, bags.facts.id_name, among_ids, count)
+    keys = file.table[ID].combine_chunks() if ID in file.table.column_names else None
+    if keys is not None:
+        _compare_ids(ids, keys, path, found.path, options)
+    unlisted = pa.array([[] if options.unlisted == "none" else None], LABELS), pa.array([[]], LABELS)
+    columns = {
+        name: pa.concat_arrays([*file.table[name].chunks, last])
+        for name, last in zip((LABELS_COL, UNKNOWN_COL), unlisted, strict=True)
+        if name == LABELS_COL or len(pc.list_flatten(file.table[name]))
+    }
+    kept = [field for field in bags.rows.schema if field.name not in (LABELS_COL, UNKNOWN_COL)]
+    names = [field.name for field in kept]
+
+    def attach(tables: Tables) -> Tables:
+        row_of = {} if keys is None else {key: row for row, key in enumerate(keys.to_pylist())}
+        for table in tables:
+            rows = (
+                range(len(table)) if keys is None else [row_of.get(i, len(keys)) for i in _texts(table[ID])]
+            )
+            taken = [column.take(pa.array(rows, pa.int64())) for column in columns.values()]
+            yield pa.table([*table.select(names).columns, *taken], names=[*names, *columns])
+
+    rows = bags.rows.map(attach, pa.schema([*kept, *((name, LABELS) for name in columns)]))
+    return BagTable(rows, replace(bags.facts, label_names=file.names, labelled=True))
+
+
+def _texts(ids: pa.ChunkedArray) -> list[str]:
+    """Ids as the text by which they are matched."""
+    return [(text or "").strip(" ") for text in ids.cast(pa.string()).to_pylist()]
+
+
+def _all_ids(tables: Tables) -> Iterator[str]:
+    return (text for table in tables for text in _texts(table[ID]))
+
+
+def _compare_ids(ids: Frame, keys: pa.Array, path: str, label_path: str, options: ReadOptions) -> None:
+    """Refuse, or warn of, ids on one side only."""
+
+    def compare(tables: Tables) -> tuple[np.ndarray, int, list[str]]:
+        row_of, own = {key: row for row, key in enumerate(keys.to_pylist())}, set(_all_ids(tables))
+        alone = sorted(own - row_of.keys())
+        return (
+            np.array([row_of[key] for key in own if key in row_of], np.int64),
+            len(alone),
+            alone[:_EXAMPLES],
+        )
+
+    def counted(count: int, names: list[str]) -> str:
+        return (
+            f"{count:,} ({listed(names[:_EXAMPLES])}{', ...' if count > _EXAMPLES else ''})"
+            if count
+            else "none"
+        )
+
+    parts = ids.collect(compare)
+    matched = np.concatenate([np.empty(0, np.int64), *(part[0] for part in parts)])
+    stray = sorted(keys.take(np.setdiff1d(np.arange(len(keys)), matched)).to_pylist())
+    unlisted, examples = sum(part[1] for part in parts), sorted(name for part in parts for name in part[2])
+    message = (
+        f"Bags of {path} that {label_path} does not list: {counted(unlisted, examples)}."
+        f" Ids in {label_path} that name no bag: {counted(len(stray), stray)}."
+    )
+    if not len(matched):
+        raise InputError(f"No id matches. {message}")
+    if unlisted and options.unlisted == "error":
+        raise InputError(f"{message} Mend the ids, or set {option_name('unlisted')} to none or unknown.")
+    if stray or unlisted:
+        log.log(logging.WARNING if stray else logging.INFO, message)
+
+
+def _read(
+    found: Found, options: ReadOptions, id_name: str, among_ids: AmongIds, count: int | None
+) -> _LabelTable:
+    """`count` is the number of bags, where they have an order that labels without ids could follow."""
+    path, format = found.path, identify(found, None)
+    if format == "mat":
+        names, labels, unknown = matlab.read_labels(found, options, count)
+        return _LabelTable(pa.table({LABELS_COL: labels, UNKNOWN_COL: unknown}), sorted(names))
+    unit, declared = "line", []
+    if format in ("csv", "tsv"):
+        header, table, lines = _load_text(found, options, id_name, among_ids)
+    elif format in ("jsonl", "parquet"):
+        typed = FORMATS[format].read(found, ReadOptions(), LocalExecutor())
+        assert isinstance(typed, TypedTable) and isinstance(typed.rows, LocalFrame)  # noqa: PT018
+        unit, table, declared = "row", typed.rows.table, typed.declared.get(LABEL_NAMES_KEY, [])
         header, lines = Header(table.column_names, path), np.arange(1, len(table) + 1)
-    unit = "line" if found.format in ("csv", "tsv") else "row"
+    else:
+        raise InputError(
+            f"{option_name('labels')} must be a table, a MATLAB file or Mulan's XML; {path} is {format}."
+        )
+
+    chosen = header.many(options.label_cols, "label_cols")
+    id_at = _id_column(header, table, chosen, id_name, among_ids)
+    chosen = chosen or _label_columns(header, table, id_at)
+    if id_at is None and len(table) != count:
+        bags = "" if count is None else f", and its {len(table):,} rows do not match the {count:,} bags"
+        raise InputError(f"{path} has no column of ids, such as {id_name!r}{bags}.")
+    ids = list(map(str, lines)) if id_at is None else _texts(table.column(id_at))
+    ids = list(map(read_text, ids)) if unit == "line" else ids
+    # Where a bag has several rows, each holds one label, and a comma is part of its name.
+    seps = ";|" if len(set(ids)) < len(ids) else ";|,"
+    parser = label_columns(header, table, chosen, options.label_sep, seps, list(map(str, declared)))
     try:
-        return _from_table(header, table, lines, options, id_name, count, unit)
+        if "" in ids:
+            raise LineError(int(lines[ids.index("")]), "the bag's id is missing")
+        labels, unknown = parser.parse(table, lines)
+        if parser.names is None and (at := header.find(UNKNOWN_COL)) is not None:
+            unchecked = label_columns(header, table, {at: UNKNOWN_COL}, options.label_sep, seps)
+            unknown = unchecked.parse(table, lines)[0].fill_null([])
+        rows = with_place(pa.table({ID: ids, LABELS_COL: labels, UNKNOWN_COL: unknown}), ("", 0), lines)
+        rows = gather(rows, parser.names is None or options.instance_labels == "any", parser.names)
     except LineError as error:
         raise error.within(path, unit) from None
-
-
-def _from_matlab(found: Found, options: ReadOptions, count: int | None) -> LabelFile:
-    if count is None:
-        raise InputError(
-            f"Labels in {found.path} go by position, so the bags must be in a MATLAB or ARFF file."
-        )
-    variables = load_variables(load(found.fs, found.only_file()), found.path)
-    labels = find_labels(variables, count, found.path, options)
-    if labels is None:
-        raise InputError(
-            f"{found.path} has no matrix of 0/1 or ±1 with a row or column for each of {count} bags."
-        )
-    return LabelFile(
-        found.path, pa.table({LABELS_COL: labels[1], UNKNOWN_COL: labels[2]}), sorted(labels[0]), True
-    )
+    names = sorted(parser.names or pc.unique(labels.flatten()).to_pylist())
+    check_label_count(len(names), path)
+    return _LabelTable(rows.drop_columns([ID] if id_at is None else []), names)
 
 
 def _load_text(
-    found: Found, options: ReadOptions, id_name: str, is_bag_id: Callable[[str], bool]
+    found: Found, options: ReadOptions, id_name: str, among_ids: AmongIds
 ) -> tuple[Header, pa.Table, np.ndarray]:
-    data = load(found.fs, found.only_file())
+    text = decode(load(found.fs, found.only_file()), found.path, options.encoding)
     known = [id_name, *(name for name in items_of(options.label_cols) if isinstance(name, str))]
-    own = ReadOptions(encoding=options.encoding)  # the other options describe the file of bags
-    dialect, sample = delimited.sniff(data[:HEAD_BYTES], len(data) <= HEAD_BYTES, found.path, own, known)
+    # The other options describe the file of bags.
+    dialect, sample = delimited.sniff(
+        *delimited.head_of(text), found.path, ReadOptions(), known, of_labels=True
+    )
     # In a table of words, only the bags' ids can tell a header from a first row of data.
-    first = (
-        list(dialect.names)
-        if dialect.has_header
-        else [read_text(cells[0].as_py()) for cells in sample.columns]
-    )
-    if len(first) > 1 and not {*map(bare, known), *ID_NAMES, *LABEL_NAMES}.intersection(map(bare, first)):
-        is_data = holds_flags(first[1:]) or any(map(is_bag_id, first[:2]))
-        names = [str(position) for position in range(len(first))] if is_data else first
-        dialect = replace(dialect, names=names, has_header=not is_data)
-    try:
-        parts = list(delimited.batches(split_lines(data, dialect.encoding), dialect, True))
-    except LineError as error:
-        raise error.within(found.path) from None
-    if not parts:
-        raise InputError(f"{found.path} has no rows of data.")
-    header = Header(dialect.names, found.path, dialect.has_header)
-    return (
-        header,
-        pa.concat_tables(table for _, table in parts),
-        np.concatenate([lines for lines, _ in parts]),
-    )
+    first = list(dialect.header or [read_text(cells[0].as_py()) for cells in sample.columns])
+    named = {*map(bare, known), *ID_NAMES, *LABEL_NAMES}.intersection(map(bare, first))
+    if len(first) == len(dialect.names) > 1 and not named:
+        is_data = holds_flags(first[1:]) or among_ids(first[:2])
+        dialect = replace(
+            dialect, names=dialect.positions if is_data else first, header=None if is_data else first
+        )
+    return dialect.columns(found.path), *delimited.all_rows(text, dialect, found.path)
 
 
-def _from_table(
-    header: Header,
-    table: pa.Table,
-    lines: np.ndarray,
-    options: ReadOptions,
-    id_name: str,
-    count: int | None,
-    unit: str,
-) -> LabelFile:
-    path = header.path
-    chosen = header.many(options.label_cols, "label_cols")
-    id_at = header.find(id_name)
-    id_at = header.usual(ID_NAMES) if id_at is None else id_at
-    if id_at is None:
-        free = [at for at in range(len(header.names)) if at not in chosen]
-        words = header.usual(LABEL_NAMES)
-        id_at = next((at for at in free[:2] if at != words), None)
-        if id_at is not None and len(table) > 2 and holds_flags(distinct(table, id_at)):
-            id_at = None
-    chosen = chosen or _label_columns(header, table, id_at)
-    if id_at is None:
-        if len(table) != count:
-            bags = "" if count is None else f", and its {len(table):,} rows do not match the {count:,} bags"
-            raise InputError(f"{path} has no column of ids, such as {id_name!r}{bags}.")
-        ids = [str(row) for row in range(len(table))]
-    else:
-        ids = _ids(table.column(id_at), lines, unit == "line")
-    # Where a bag has several rows, each holds one label, and a comma is part of its name.
-    seps = ";|" if len(set(ids)) < len(ids) else ";|,"
-    columns = label_columns(header, table, chosen, options.label_sep, seps)
-    known, unchecked = columns.parse(table, lines)
-    if columns.names is None and (at := header.find(UNKNOWN_COL)) is not None:
-        unchecked = label_columns(header, table, {at: UNKNOWN_COL}, options.label_sep, seps).parse(
-            table, lines
-        )[0]
-    rows = zip(ids, lines, known.to_pylist(), [own or [] for own in unchecked.to_pylist()], strict=True)
-    merged: dict[str, tuple[int, list[str] | None, list[str]]] = {}
-    for bag, line, labels, unknown in rows:
-        first_line, before, unknown_before = merged.setdefault(bag, (line, labels, unknown))
-        if (before, unknown_before) != (labels, unknown):
-            if columns.names is not None:
-                earlier = (f"{unit} {first_line}", before, unknown_before)
-                raise disagreement(path, bag, earlier, (f"{unit} {line}", labels, unknown))
-            merged[bag] = (
-                first_line,
-                sorted({*(before or []), *(labels or [])}),
-                sorted({*unknown_before, *unknown}),
-            )
-    lists = [pa.array([entry[part] for entry in merged.values()], LABELS) for part in (1, 2)]
-    names = sorted(columns.names or pc.unique(lists[0].flatten()).to_pylist())
-    result = pa.table({ID: pa.array(list(merged), pa.string()), LABELS_COL: lists[0], UNKNOWN_COL: lists[1]})
-    return LabelFile(path, result, names, id_at is None)
+def _id_column(
+    header: Header, table: pa.Table, chosen: Collection[int], id_name: str, among_ids: AmongIds
+) -> int | None:
+    """The column named as the bags' ids are, else the first that starts with a bag's id, else the first."""
+    named = header.find(id_name)
+    if (named := header.usual(ID_NAMES) if named is None else named) is not None:
+        return named
+    taken = {*chosen, header.usual(LABEL_NAMES)}
+    free = [
+        at for at, field in enumerate(table.schema) if at not in taken and not pa.types.is_nested(field.type)
+    ]
+    if not free or (len(table) > 2 and holds_flags(distinct(table, free[0]))):
+        return None
+    if len(header.names) > 2:
+        firsts = {
+            at: "".join(_texts(table.column(at)[:1])) for at in free if not holds_flags(distinct(table, at))
+        }
+        ids = among_ids(list(firsts.values()))
+        return next((at for at, text in firsts.items() if text in ids), free[0])
+    return free[0]
 
 
 def _label_columns(header: Header, table: pa.Table, id_at: int | None) -> dict[int, str]:
-    others = {at: name for at, name in enumerate(header.names) if at != id_at and name}
+    others = {at: name for at, name in enumerate(header.names) if at != id_at and not is_index(name)}
     if prefixed := header.prefixed(others):
         return prefixed
     flags = [at for at in others if holds_flags(distinct(table, at))]
     named = header.usual(LABEL_NAMES, others)
     if len(others) == 1 or (others and len(flags) == len(others)):
         return others
-    if named is not None and not flags:
+    if named is not None and set(flags) <= {named}:
         return {named: others[named]}
     raise InputError(
-        f"{header.path}: say which columns hold the labels with {spelled('label_cols')}."
+        f"{header.path}: say which columns hold the labels with {option_name('label_cols')}."
         f" Its columns are {listed(header.names, 12)}."
     )
-
-
-def _ids(column: pa.ChunkedArray, lines: np.ndarray, from_text: bool) -> list[str]:
-    ids = [read_text(cell) if from_text else cell for cell in id_texts(column)]
-    if "" in ids:
-        raise LineError(int(lines[ids.index("")]), "the bag's id is missing")
-    return ids
-
-
-def id_texts(column: pa.ChunkedArray) -> list[str]:
-    """Ids as the text by which they are matched."""
-    texts = column if is_text(column.type) else column.cast(pa.string())
-    return [(text or "").strip(" ") for text in texts.to_pylist()]
-
-
-def report_mismatch(
-    path: str,
-    labels: LabelFile,
-    options: ReadOptions,
-    unlisted: tuple[int, list[str]],
-    stray: tuple[int, list[str]],
-) -> None:
-    """Refuse, or warn of, ids on one side only. Each side gives a count and a few examples."""
-
-    def told(side: tuple[int, list[str]]) -> str:
-        more = side[0] - len(side[1])
-        return f"{side[0]:,} ({listed(side[1])}{', ...' if more else ''})" if side[0] else "none"
-
-    message = (
-        f"Bags of {path} that {labels.path} does not list: {told(unlisted)}."
-        f" Ids in {labels.path} that name no bag: {told(stray)}."
-    )
-    if stray[0] == len(labels.table):
-        raise InputError(f"No id matches. {message}")
-    if unlisted[0] and options.unlisted == "error":
-        raise InputError(f"{message} Mend the ids, or set {spelled('unlisted')} to none or unknown.")
-    if stray[0]:
-        log.warning(message)
-    elif unlisted[0]:
-        log.info(message)
-
-
-def join_labels(bags: BagTable, found: Found, path: str, options: ReadOptions, in_order: bool) -> BagTable:
-    """`bags` with the labels of a second file. `in_order` allows labels that go by position."""
-
-    if ID not in bags.table.column_names:
-        raise needs_ids(path)
-    ids = id_texts(bags.table[ID])
-    known = set(ids)
-    file = read_label_file(
-        found, options, bags.facts.id_name, known.__contains__, len(ids) if in_order else None
-    )
-    labels, unknown = (file.table[name].combine_chunks() for name in (LABELS_COL, UNKNOWN_COL))
-    if not file.by_position:
-        row_of = {bag: row for row, bag in enumerate(file.table[ID].to_pylist())}
-        unlisted, stray = sorted(known - row_of.keys()), sorted(row_of.keys() - known)
-        report_mismatch(
-            path, file, options, (len(unlisted), unlisted[:EXAMPLES]), (len(stray), stray[:EXAMPLES])
-        )
-        rows = [row_of.get(bag, len(row_of)) for bag in ids]
-        labels = pa.concat_arrays(
-            [labels, pa.array([[] if options.unlisted == "none" else None], LABELS)]
-        ).take(rows)
-        unknown = pa.concat_arrays([unknown, pa.array([[]], LABELS)]).take(rows)
-    return BagTable(
-        with_labels(bags.table, labels, unknown), replace(bags.facts, label_names=file.names, labelled=True)
-    )
-
-
-def needs_ids(path: str) -> InputError:
-    return InputError(f"{path} has no ids to join the labels on. Name their column with {spelled('id_col')}.")

@@ -1,12 +1,15 @@
-"""Labels in the columns of a table: a 0/1 column for each, or one column that lists them."""
+"""Labels in a table: a 0/1 column for each, one column of 0/1 vectors, or one that lists them."""
 
 import ast
 import csv
 import logging
 import re
+import shlex
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,20 +18,21 @@ import pyarrow.compute as pc
 
 from spark_miml.errors import InputError
 from spark_miml.io.formats.text import LineError, clean
-from spark_miml.io.schema.cells import as_flag, is_list, is_missing, read_text, split_list
+from spark_miml.io.schema.cells import as_flag, is_list, is_missing, is_number, read_text, split_list
 from spark_miml.io.schema.columns import LABEL_PREFIX, Header
-from spark_miml.io.schema.options import listed, shown, spelled
+from spark_miml.io.schema.options import listed, option_name, short_repr
 
 log = logging.getLogger("spark_miml")
 
 LABELS = pa.list_(pa.string())
+MOST_LABELS = 50_000
 _NO, _YES, _UNKNOWN, _BLANK = range(4)
 
 
 @dataclass(frozen=True)
 class LabelColumns:
     positions: Sequence[int]
-    names: Sequence[str] | None = None  # of 0/1 columns; None for one column that lists labels
+    names: Sequence[str] | None = None  # of the 0/1 values; None for one column that lists labels
     seps: str = ""
     blank_is_no: bool = False
 
@@ -36,62 +40,65 @@ class LabelColumns:
         """Each row's labels and unknown labels, sorted. Null labels: nothing is known."""
         columns = [table.column(at).combine_chunks() for at in self.positions]
         if self.names is None:
-            none = np.zeros((len(table), 0), dtype=bool)
-            return self._parse_lists(columns[0], lines), label_lists(none, [])
-        pairs = zip(columns, self.names, strict=True)
-        states = np.column_stack([self._parse_flags(column, name, lines) for column, name in pairs])
+            lists, codes = _by_value(columns[0], self._listed, lines)
+            return pa.array(lists, LABELS).take(codes), label_lists(np.zeros((len(table), 0), bool), [])
+        if len(columns) < len(self.names):
+            parsed = [_by_value(columns[0], self._indicators, lines)]
+        else:
+            pairs = zip(columns, self.names, strict=True)
+            parsed = [_by_value(column, partial(self._state, name), lines) for column, name in pairs]
+        states = np.column_stack([np.array(distinct, np.int8)[codes] for distinct, codes in parsed])
         unlabelled = (states == _BLANK).all(axis=1)
         unknown = (states >= _UNKNOWN) & ~unlabelled[:, None]
         return label_lists(states == _YES, self.names, unlabelled), label_lists(unknown, self.names)
 
-    def _parse_flags(self, column: pa.Array, name: str, lines: np.ndarray) -> np.ndarray:
-        def state(cell: Any) -> int:
-            if _is_blank(cell):
-                return _NO if self.blank_is_no else _BLANK
-            if is_missing(cell):
-                return _UNKNOWN
-            if (value := as_flag(cell)) is None:
-                raise ValueError(f"the label column {name!r} holds {shown(cell)}, not 0, 1 or ? (unknown)")
-            return int(value)
+    def _state(self, name: str, cell: Any) -> int:
+        if _is_blank(cell):
+            return _NO if self.blank_is_no else _BLANK
+        if is_missing(cell):
+            return _UNKNOWN
+        if (value := as_flag(cell)) is None:
+            raise ValueError(f"the label column {name!r} holds {short_repr(cell)}, not 0, 1 or ? (unknown)")
+        return int(value)
 
-        states, codes = _by_value(column, state, lines)
-        return np.asarray(np.array(states, dtype=np.int8)[codes])
+    def _indicators(self, cell: Any) -> list[int]:
+        names, items = self.names or [], _items(cell, self.seps)
+        if items and len(items) != len(names):
+            raise ValueError(
+                f"the labels are vectors of {len(names)} 0/1 values, but {short_repr(cell)} is not"
+            )
+        return list(map(self._state, names, items)) if items else [_BLANK] * len(names)
 
-    def _parse_lists(self, column: pa.Array, lines: np.ndarray) -> pa.Array:
-        if is_list(column.type):
-            rows = column.to_pylist()
-            return pa.array([None if row is None else label_set(row) for row in rows], LABELS)
-        lists, codes = _by_value(column, self._split, lines)
-        return pa.array(lists, LABELS).take(codes)
-
-    def _split(self, cell: Any) -> list[str] | None:
-        if not isinstance(cell, str):
-            return None if is_missing(cell) else label_set([cell])
-        text = read_text(cell)
-        if text == "?":
-            return None
-        if (items := _written_by_python(text)) is not None:
-            return label_set(items)
-        bare = _unquoted(text)
-        sep = next((sep for sep in self.seps if sep in bare), self.seps[0])
-        try:
-            return label_set(split_list(text, sep))
-        except csv.Error:
-            raise ValueError(f"the labels {shown(text)} cannot be split") from None
+    def _listed(self, cell: Any) -> list[str] | None:
+        items = _items(cell, self.seps)
+        return None if items is None else label_set(items)
 
 
 def label_columns(
-    header: Header, sample: pa.Table, chosen: Mapping[int, str], sep: str | None, seps: str = ";|,"
+    header: Header,
+    sample: pa.Table,
+    chosen: Mapping[int, str],
+    sep: str | None,
+    seps: str = ";|,",
+    declared: Sequence[str] = (),
 ) -> LabelColumns:
-    """How to read the `chosen` columns, judged by the first rows. `seps` are the separators to look for."""
+    """How to read the `chosen` columns, judged by the first rows.
+
+    `seps` are the separators to look for, and `declared` the label names that the file gives, if any.
+    """
     values = {at: distinct(sample, at) for at in chosen}
     prefixed = len(header.prefixed(chosen)) == len(chosen)
     if len(chosen) > 1 and sep:
-        raise InputError(f"{spelled('label_sep')} splits one column, not {listed(chosen.values())}.")
+        raise InputError(f"{option_name('label_sep')} splits one column, not {listed(chosen.values())}.")
     if len(chosen) == 1 and not prefixed:
         [(at, cells)] = values.items()
         if sep or not holds_flags(cells):
-            return LabelColumns([at], seps=sep or _separators(cells, seps, header))
+            seps = sep or _separators(cells, seps, header)
+            if count := _indicator_count(cells, seps):
+                return LabelColumns([at], list(declared) if len(declared) == count else numbered(count), seps)
+            if len(seps) > 1:
+                _warn_of_lists(cells, header)
+            return LabelColumns([at], seps=seps)
     names = [
         clean(header.names[at][len(LABEL_PREFIX) :]) if prefixed else name for at, name in chosen.items()
     ]
@@ -112,7 +119,7 @@ def label_columns(
 def distinct(sample: pa.Table, position: int) -> list[Any]:
     column = sample.column(position)
     if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
-        return list(column.slice(0, 20).to_pylist())
+        return list(column.slice(0, 500).to_pylist())
     return list(pc.unique(column).to_pylist())
 
 
@@ -138,6 +145,14 @@ def label_set(items: Iterable[Any]) -> list[str]:
     return sorted({clean(str(item)) for item in whole if item is not None} - {""})
 
 
+def check_label_count(count: int, path: str) -> None:
+    if count > MOST_LABELS:
+        raise InputError(
+            f"{path} is past the limit of {MOST_LABELS:,} different labels. If the wrong column was taken"
+            f" for the labels, name the right one with {option_name('label_cols')}."
+        )
+
+
 def numbered(count: int) -> list[str]:
     """Names for labels that have none, which sort in file order."""
     return [f"label{number:0{len(str(count))}d}" for number in range(1, count + 1)]
@@ -151,22 +166,85 @@ def _unquoted(text: str) -> str:
     return re.sub(r'"[^"]*"', "", text)
 
 
-def _written_by_python(text: str) -> list[Any] | None:
-    """The items of ['a', 'b'], which is how pandas saves a column of lists."""
-    if re.fullmatch(r"\[.*\]", text, re.DOTALL) and not re.search(r"""['"]\s+['"]""", text):
-        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return list(ast.literal_eval(text))
-    if re.fullmatch(r"\[('[^']*'\s*)+\]", text):  # numpy's arrays have no commas
-        return re.findall(r"'([^']*)'", text)
-    return None
+def _items(cell: Any, seps: str) -> list[Any] | None:
+    """What a cell lists, in its order and with any repeats; None if that is unknown."""
+    if isinstance(cell, list):
+        return cell
+    if not isinstance(cell, str):
+        return None if is_missing(cell) else [cell]
+    text = read_text(cell)
+    if text == "?":
+        return None
+    try:
+        if (items := _printed_items(text)) is not None:
+            return items
+        return split_list(text, next((sep for sep in seps if sep in _unquoted(text)), seps[0]))
+    except (csv.Error, ValueError):
+        raise ValueError(f"the labels {short_repr(text)} cannot be split") from None
+
+
+def _printed_items(text: str) -> list[Any] | None:
+    """The items of a list, tuple, set or array as Python, numpy or SQL prints it; None for other text."""
+    text = re.sub(r"\bnp\.\w+\(([^()]*)\)", r"\1", text)
+    if call := re.fullmatch(r"(?:array|set|frozenset)\(([\[{].*[\]}])?(,\s+dtype=.*)?\)", text, re.DOTALL):
+        text = call[1] or "[]"
+    if text[:1] + text[-1:] not in ("[]", "()", "{}"):
+        return None
+    inner = text[1:-1]
+    if (
+        re.fullmatch(r"""\s*+(('[^']*+'|"[^"]*+"|[-+.\de]++|True|False|nan)\s*+)++""", inner)
+        and text[0] == "["
+    ):
+        return shlex.split(inner)  # numpy prints no commas
+    value = None
+    with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        value = ast.literal_eval(text)
+    if isinstance(value, dict) and value:
+        raise ValueError
+    if isinstance(value, list | tuple | set):
+        return list(value)
+    return None if text[0] == "(" else split_list(inner, ",")
+
+
+def _indicator_count(cells: Sequence[Any], seps: str) -> int:
+    """The usual length of cells such as [1, 0, 0], which say yes or no to each label; 0 for other cells."""
+    try:
+        rows = [row for cell in cells if (row := _items(cell, seps))]
+    except ValueError:
+        return 0
+    if not holds_flags([item for row in rows for item in row]):
+        return 0
+    # Sets of the labels 0 and 1 look alike, but repeat no value, and do not all hold both.
+    lengths = Counter(map(len, rows))
+    repeats = any(len(set(map(as_flag, row))) < len(row) for row in rows)
+    pairs = set(lengths) == {2} and any(as_flag(row[0]) for row in rows)
+    return max(2, lengths.most_common(1)[0][0]) if repeats or pairs or max(lengths) > 2 else 0
 
 
 def _separators(cells: Sequence[Any], seps: str, header: Header) -> str:
-    texts = [_unquoted(cell) for cell in cells if isinstance(cell, str)]
+    texts = [_unquoted(cell).strip() for cell in cells if isinstance(cell, str) and not is_missing(cell)]
     seen = [sep for sep in seps if any(sep in text for text in texts)]
     if ";" in seen and "|" in seen:
-        raise InputError(f"{header.path} has both ';' and '|' among its labels. Give {spelled('label_sep')}.")
+        raise InputError(
+            f"{header.path} has both ';' and '|' among its labels. Give {option_name('label_sep')}."
+        )
+    if texts and all(re.fullmatch("-?[01]( +-?[01])+", text) for text in texts):
+        return " "
     return seen[0] if seen else seps
+
+
+def _warn_of_lists(cells: Sequence[Any], header: Header) -> None:
+    """Names that have spaces bring new words with them; lists combine the same few words, or numbers."""
+    texts = {clean(cell) for cell in cells if isinstance(cell, str) and cell.strip()[:1] not in '[({"'}
+    for mark in "#/+&: \t":
+        joined = sorted(text for text in texts if mark in text)
+        words = {word.strip() for text in joined for word in text.split(mark)}
+        if joined and (len(words | texts - set(joined)) <= len(texts) or all(map(is_number, words))):
+            log.warning(
+                f"{header.path}: labels such as {short_repr(joined[0])} look like lists, but each is taken as"
+                f" one label. To split them, set {option_name('label_sep')} to {mark!r}."
+            )
+            return
 
 
 def _by_value(
@@ -175,12 +253,15 @@ def _by_value(
     """Parse each distinct cell once. Returns the results, and for each row the index of its result."""
     if pa.types.is_null(column.type) or pa.types.is_dictionary(column.type):
         column = column.cast(pa.string())
-    if pa.types.is_nested(column.type):
+    if is_list(column.type):
+        cells, codes = column.to_pylist(), np.arange(len(column))
+    elif pa.types.is_nested(column.type):
         raise LineError(int(lines[0]), f"a label column holds values of type {column.type}")
-    encoded = pc.dictionary_encode(column, null_encoding="encode")
-    codes = encoded.indices.to_numpy()
+    else:
+        encoded = pc.dictionary_encode(column, null_encoding="encode")
+        cells, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
     results = []
-    for code, cell in enumerate(encoded.dictionary.to_pylist()):
+    for code, cell in enumerate(cells):
         try:
             results.append(parse(cell))
         except ValueError as error:

@@ -1,25 +1,24 @@
 """Decide, from a table's first rows and the options, what each of its columns is for."""
 
 import logging
-import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from spark_miml.errors import InputError
-from spark_miml.io.formats.delimited import Dialect, sniff
-from spark_miml.io.schema.bag_table import BAG, ID, LABELS_COL, UNKNOWN_COL, Facts, spare_name
-from spark_miml.io.schema.cells import Numbers, is_list, is_number, is_text, numbers_of
-from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, Header, bare, folded, items_of
+from spark_miml.io.formats.delimited import Dialect
+from spark_miml.io.schema.bag_table import BAG, ID, Facts, is_instance_type, spare_name
+from spark_miml.io.schema.cells import Numbers, is_list, is_number, is_numeric, is_text, numbers_of
+from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, Header, bare, folded
+from spark_miml.io.schema.features import Features, NumberColumns, whole_instances
 from spark_miml.io.schema.labels import LabelColumns, distinct, holds_flags, label_columns
-from spark_miml.io.schema.options import ReadOptions, listed, spelled
+from spark_miml.io.schema.options import ReadOptions, listed, option_name
 
 log = logging.getLogger("spark_miml")
 
 SAMPLE_ROWS = 5000
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -29,38 +28,11 @@ class InstanceLayout:
     names: Sequence[str]
     id: int
     order: int | None
-    features: Sequence[int]
+    features: Features
     labels: LabelColumns | None
     carried: Mapping[int, str]
-    numbers: Numbers
     from_text: bool
-    strict: bool
     facts: Facts
-
-
-@dataclass(frozen=True)
-class BagLayout:
-    """A table with one row a bag: the new name of each column kept, and labels that still need parsing."""
-
-    kept: Mapping[int, str]
-    labels: LabelColumns | None
-    id_name: str
-
-
-def text_layout(
-    head: bytes, complete: bool, path: str, options: ReadOptions
-) -> tuple[Dialect, InstanceLayout]:
-    named = [
-        options.id_col,
-        options.order_col,
-        *items_of(options.label_cols),
-        *items_of(options.feature_cols),
-    ]
-    dialect, sample = sniff(head, complete, path, options, [name for name in named if isinstance(name, str)])
-    layout = instance_layout(Header(dialect.names, path, dialect.has_header), sample, options, dialect)
-    if complete:
-        _refuse_totals(sample, layout, path)
-    return dialect, layout
 
 
 def bag_column(header: Header, schema: pa.Schema, options: ReadOptions) -> int | None:
@@ -72,7 +44,7 @@ def bag_column(header: Header, schema: pa.Schema, options: ReadOptions) -> int |
         at = named
     elif len(nested) > 1:
         names = listed(header.names[at] for at in nested)
-        raise InputError(f"{header.path} has bags in {names}. Pick one with {spelled('bag_col')}.")
+        raise InputError(f"{header.path} has bags in {names}. Pick one with {option_name('bag_col')}.")
     elif nested:
         at = nested[0]
     else:
@@ -86,52 +58,7 @@ def bag_column(header: Header, schema: pa.Schema, options: ReadOptions) -> int |
 
 
 def _holds_bags(kind: pa.DataType) -> bool:
-    if not is_list(kind):
-        return False
-    instance = kind.value_type
-    if pa.types.is_struct(instance):  # how Spark stores a vector
-        return [field.name for field in instance] == ["type", "size", "indices", "values"]
-    return is_list(instance) and _is_numeric(instance.value_type)
-
-
-def _is_numeric(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
-
-
-def needs_sample(header: Header, schema: pa.Schema, options: ReadOptions) -> bool:
-    """Whether `bag_layout` will look at any rows."""
-    chosen = _bag_labels(header, options)
-    return len(chosen) > 1 or any(not is_list(schema[at].type) for at in chosen)
-
-
-def _bag_labels(header: Header, options: ReadOptions) -> dict[int, str]:
-    if options.labels:
-        return {}
-    if options.label_cols is not None:
-        return header.many(options.label_cols, "label_cols")
-    ignored = header.many(options.ignore_cols, "ignore_cols")
-    at = header.usual(LABEL_NAMES, (at for at in range(len(header.names)) if at not in ignored))
-    return {} if at is None else {at: header.names[at]}
-
-
-def bag_layout(header: Header, sample: pa.Table, bag: int, options: ReadOptions) -> BagLayout:
-    for name in ("order_col", "feature_cols"):
-        if getattr(options, name) is not None:
-            raise InputError(f"{spelled(name)} does not apply to {header.path}, which has one row a bag.")
-    ignored = header.many(options.ignore_cols, "ignore_cols")
-    free = [at for at in range(len(header.names)) if at != bag and at not in ignored]
-    id_at = header.usual(ID_NAMES, free) if options.id_col is None else header.one(options.id_col, "id_col")
-    roles = {bag: BAG} if id_at is None else {id_at: ID, bag: BAG}
-    chosen, labels = _bag_labels(header, options), None
-    if needs_sample(header, sample.schema, options):
-        labels = label_columns(header, sample, chosen, options.label_sep)
-    elif chosen:
-        roles[next(iter(chosen))] = LABELS_COL
-        if (unknown := header.usual([bare(UNKNOWN_COL)], free)) is not None:
-            roles[unknown] = UNKNOWN_COL
-    used = {*roles, *chosen.keys() - set(map(header.find, options.carried))}
-    others = {at: spare_name(header.names[at]) for at in free if at not in used}
-    return BagLayout(roles | others, labels, ID if id_at is None else header.names[id_at])
+    return is_list(kind) and is_instance_type(kind.value_type)
 
 
 def instance_layout(
@@ -139,7 +66,7 @@ def instance_layout(
     sample: pa.Table,
     options: ReadOptions,
     dialect: Dialect | None = None,
-    partitions: Sequence[str] = (),
+    partitions: Collection[str] = (),
 ) -> InstanceLayout:
     """`dialect` is None for a table with typed columns. Its `partitions` are features only on request."""
     path, names = header.path, header.names
@@ -148,8 +75,10 @@ def instance_layout(
     ignored = header.many(options.ignore_cols, "ignore_cols")
     features = header.many(options.feature_cols, "feature_cols")
     chosen = {} if options.labels else header.many(options.label_cols, "label_cols")
-    for at in (features.keys() | {id_at}) & chosen.keys():
-        raise InputError(f"{path}: the column {names[at]!r} cannot be a label and also an id or a feature.")
+    if both := sorted((features.keys() | {id_at}) & chosen.keys()):
+        raise InputError(
+            f"{path}: the column {names[both[0]]!r} cannot be a label and also an id or a feature."
+        )
     features = {at: name for at, name in features.items() if at not in ignored and at != id_at}
     if options.feature_cols is None and header.named:
         features = _all_of(header, options.model_features)
@@ -161,54 +90,37 @@ def instance_layout(
     marked, no_others = _find_labels(header, free, options, dialect)
     if not settled:
         chosen, settled = marked, no_others
-    labels = (
-        label_columns(header, sample, chosen, None if options.labels else options.label_sep)
-        if chosen
-        else None
-    )
+    label_sep = None if options.labels else options.label_sep
+    labels = label_columns(header, sample, chosen, label_sep) if chosen else None
     if options.label_sep and not chosen and not options.labels:
         raise InputError(
-            f"{path}: name the column that {spelled('label_sep')} splits with {spelled('label_cols')}."
+            f"{path}: name the column that {option_name('label_sep')} splits"
+            f" with {option_name('label_cols')}."
         )
 
     if options.feature_cols is None and not features:
         aside = {*marked, *map(header.find, (*options.carried, *partitions))}
         free = [at for at in free if at not in aside]
         settled = settled or (labels is not None and labels.names is None)
-        features = _find_features(header, sample, free, settled, dialect is not None)
-    _check_features(header, sample.schema, features)
-
-    cells = (
-        cell for at in features if is_text(sample.schema[at].type) for cell in distinct(sample, at)[:200]
-    )
+        features = _find_features(header, sample, free, settled, dialect)
     sep = dialect.sep if dialect else ","
-    numbers = numbers_of(cells, sep, options.decimal, path)
-    used = {id_at, *features, *chosen.keys() - set(map(header.find, options.carried))}
-    carried = {at: spare_name(names[at]) for at in range(len(names)) if at not in used and names[at]}
+    parser = feature_parser(header, sample, features, sep, options)
+    by_name = header.named and isinstance(parser, NumberColumns)
     facts = Facts(
-        feature_names=list(features.values()) if header.named else None,
+        feature_names=list(features.values()) if by_name else None,
         label_names=sorted(labels.names) if labels and labels.names else None,
         id_name=(header.named and names[id_at]) or ID,
         sep=sep,
-        decimal=numbers.decimal,
+        decimal=parser.numbers.decimal,
         labelled=labels is not None,
+        compact=not isinstance(parser, NumberColumns),
     )
     if not header.named:
         log.info(f"{path} has no header. Feature columns, counted from 0: {listed(features, 12)}.")
-    unique = {folded(name): (at, name) for at, name in reversed(carried.items())}
-    carried = dict(sorted(unique.values()))
-    return InstanceLayout(
-        names,
-        id_at,
-        order,
-        list(features),
-        labels,
-        carried,
-        numbers,
-        dialect is not None,
-        options.strict,
-        facts,
-    )
+    used = {id_at, *features, *chosen.keys() - set(map(header.find, options.carried))}
+    spare = [(at, spare_name(names[at])) for at in range(len(names)) if at not in used and names[at]]
+    carried = dict(sorted({folded(name): (at, name) for at, name in reversed(spare)}.values()))
+    return InstanceLayout(names, id_at, order, parser, labels, carried, dialect is not None, facts)
 
 
 def _id_column(header: Header, options: ReadOptions) -> int:
@@ -217,12 +129,12 @@ def _id_column(header: Header, options: ReadOptions) -> int:
     if not header.named:
         raise InputError(
             f"{header.path} has no header. Give the positions of its columns, counted from 0, with"
-            f" {spelled('id_col')} and {spelled('label_cols')}."
+            f" {option_name('id_col')} and {option_name('label_cols')}."
         )
     found = [at for at, name in enumerate(header.names) if bare(name) in ID_NAMES]
     if len(found) != 1:
         raise InputError(
-            f"{header.path}: say which column names each row's bag with {spelled('id_col')}."
+            f"{header.path}: say which column names each row's bag with {option_name('id_col')}."
             f" The columns are {listed(header.names, 12)}."
         )
     return found[0]
@@ -251,25 +163,34 @@ def _find_labels(
 
 
 def _find_features(
-    header: Header, sample: pa.Table, free: Sequence[int], labels_settled: bool, from_text: bool
+    header: Header, sample: pa.Table, free: Sequence[int], labels_settled: bool, dialect: Dialect | None
 ) -> dict[int, str]:
     """The columns that hold numbers. One number is enough, so that a stray word is reported at its line."""
     names = header.names
-    features, flags, others = {}, [], []
+    if dialect and dialect.rest:
+        return {len(names) - 1: names[-1]}
+    features, whole, flags, others = {}, {}, [], []
     for at in free:
         kind, cells = sample.schema[at].type, distinct(sample, at)
-        numeric = any(map(is_number, cells)) if from_text else _is_numeric(kind) or pa.types.is_boolean(kind)
-        if numeric and names[at] and not re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", names[at]):
+        numeric = any(map(is_number, cells)) if dialect else is_numeric(kind) or pa.types.is_boolean(kind)
+        if numeric and not is_index(names[at]):
             features[at] = names[at]
+        elif whole_instances(sample, at, Numbers(), evenly=True):
+            whole[at] = names[at]
         elif names[at] or any(cells):
             others.append(names[at] or at)
-        if (numeric or from_text) and names[at] and holds_flags(cells):
+        if (numeric or dialect) and names[at] and holds_flags(cells):
             flags.append(names[at])
     if flags and not labels_settled:
         raise InputError(
             f"{header.path}: only 0 and 1 are in {listed(flags)}, which may be labels or features. Name the"
-            f" labels with {spelled('label_cols')}, which is '' if there are none, or the features with"
-            f" {spelled('feature_cols')}."
+            f" labels with {option_name('label_cols')}, which is '' if there are none, or the features with"
+            f" {option_name('feature_cols')}."
+        )
+    if whole and len(whole | features) > 1:
+        raise InputError(
+            f"{header.path}: a whole instance may be in {listed(whole.values())}, or the features in"
+            f" {listed((features or whole).values())}. Say which with {option_name('feature_cols')}."
         )
     if taken := [name for name in flags if name in features.values()]:
         log.info(
@@ -277,27 +198,31 @@ def _find_features(
         )
     if others and features:
         log.warning(f"{header.path}: not taken as features, for want of numbers or a name: {listed(others)}.")
-    return features
+    return features or whole
 
 
-def _check_features(header: Header, schema: pa.Schema, features: Mapping[int, str]) -> None:
+def is_index(name: str) -> bool:
+    """Whether a column of this name only numbers the rows, as pandas and R write it."""
+    return bool(re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", name))
+
+
+def feature_parser(
+    header: Header, sample: pa.Table, features: Mapping[int, str], sep: str, options: ReadOptions
+) -> Features:
     if not features:
         raise InputError(
             f"{header.path} has no numeric features. Its columns are {listed(header.names, 12)}."
         )
+    texts = (at for at in features if is_text(sample.schema[at].type))
+    cells = (cell for at in texts for cell in distinct(sample, at)[:200] if cell)
+    numbers = numbers_of(cells, sep, options.decimal, header.path)
+    if len(features) == 1 and (whole := whole_instances(sample, next(iter(features)), numbers)):
+        return whole
     for at in features:
         header.find(header.names[at])  # refuses a name that two columns have
-        kind = schema[at].type
-        if not (_is_numeric(kind) or is_text(kind) or pa.types.is_boolean(kind)):
+        kind = sample.schema[at].type
+        if not (is_numeric(kind) or is_text(kind) or pa.types.is_boolean(kind)):
             raise InputError(
                 f"{header.path}: the feature {header.names[at]!r} has type {kind}, not a number."
             )
-
-
-def _refuse_totals(sample: pa.Table, layout: InstanceLayout, path: str) -> None:
-    last = [column[-1].as_py().strip() for column in sample.columns]
-    if len(sample) > 2 and any(map(_TOTAL.fullmatch, last)):
-        for at in layout.features:
-            values = layout.numbers.parse_column(sample.column(at).combine_chunks())
-            if values[-1] and math.isclose(values[:-1].sum(), values[-1], rel_tol=1e-3):
-                raise InputError(f"{path}: the last row holds totals, not an instance. Remove it.")
+    return NumberColumns({at: header.names[at] for at in features}, numbers)

@@ -6,6 +6,7 @@ import codecs
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import Field, dataclass, field, fields
+from numbers import Integral
 from typing import Any
 
 from spark_miml.errors import InputError, suggestion
@@ -13,34 +14,33 @@ from spark_miml.errors import InputError, suggestion
 Column = str | int
 Columns = str | int | Sequence[Column]
 
-_TEXT = ("csv", "tsv")
-_INSTANCES = (*_TEXT, "parquet")
 
-
-def _option(text: str, formats: Sequence[str] = (), choices: Sequence[str] = (), default: Any = None) -> Any:
-    return field(default=default, metadata={"help": text, "formats": formats, "choices": choices})
+def _option(text: str, kind: type = str, choices: Sequence[Any] = (), default: Any = None) -> Any:
+    return field(default=default, metadata={"help": text, "kind": kind, "choices": choices})
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    id_col: Column | None = _option("the column that names the bag", (*_INSTANCES, "jsonl", "arff"))
-    bag_col: Column | None = _option("the column that holds a whole bag", ("parquet", "jsonl", "arff"))
-    order_col: Column | None = _option("the column that orders a bag's instances", _INSTANCES)
-    feature_cols: Columns | None = _option("the feature columns", (*_INSTANCES, "arff"))
-    ignore_cols: Columns | None = _option(
-        "columns that are neither features nor labels", (*_INSTANCES, "jsonl", "arff")
-    )
+    id_col: Column | None = _option("the column that names the bag")
+    bag_col: Column | None = _option("the column that holds a whole bag")
+    order_col: Column | None = _option("the column that orders a bag's instances")
+    feature_cols: Columns | None = _option("the feature columns, or one column that holds a whole instance")
+    ignore_cols: Columns | None = _option("columns that are neither features nor labels")
     label_cols: Columns | None = _option("0/1 label columns, or one column that lists labels")
     label_sep: str | None = _option("what separates the labels in a column that lists them")
+    instance_labels: str | None = _option("a bag has a label if any of its rows has", choices=("any",))
     labels: str | None = _option("a second file that holds the labels, or Mulan's XML file")
     unlisted: str = _option(
         "what a bag that the labels file omits means", choices=("error", "none", "unknown"), default="error"
     )
-    bags_var: str | None = _option("the MATLAB variable of the bags, dotted inside structs", ("mat",))
+    bags_var: str | None = _option("the MATLAB variable or HDF5 array of the bags")
     labels_var: str | None = _option("the MATLAB variable of the labels")
-    sep: str | None = _option("what separates the columns", _TEXT)
-    decimal: str | None = _option("the decimal mark", _INSTANCES, choices=(".", ","))
-    header: bool | None = _option("whether a row of column names comes first", _TEXT)
+    num_features: int | None = _option("the width of index:value rows (default: by the largest index)", int)
+    first_index: int | None = _option("the first feature's index in index:value rows", int, (0, 1))
+    compact: bool | None = _option("keep sparse and float32 instances as they are, even if few", bool)
+    sep: str | None = _option("what separates the columns")
+    decimal: str | None = _option("the decimal mark", choices=(".", ","))
+    header: bool | None = _option("whether a row of column names comes first", bool)
     encoding: str | None = _option("the text encoding, such as cp1251 or gbk")
     bad_bags: str = _option(
         "keep passes bags with missing or ragged values on to handleInvalid",
@@ -51,49 +51,51 @@ class ReadOptions:
     # and columns to carry into the output are not features.
     model_features: Sequence[str] = ()
     model_labels: Sequence[str] = ()
+    model_width: int | None = None
     carried: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for option in public_fields():
             value, choices = getattr(self, option.name), option.metadata["choices"]
+            choices = (True, False) if option.metadata["kind"] is bool else choices
             if choices and value != option.default and value not in choices:
-                raise InputError(f"{spelled(option.name)} must be one of {listed(choices)}, not {value!r}.")
+                raise InputError(
+                    f"{option_name(option.name)} must be one of {listed(choices)}, not {value!r}."
+                )
         if self.sep in ("\\t", "tab"):
             object.__setattr__(self, "sep", "\t")
         for name in ("sep", "label_sep"):
             value = getattr(self, name)
             if value is not None and (not isinstance(value, str) or len(value) != 1 or value in '"\r\n'):
-                raise InputError(f"{spelled(name)} must be one character, and no quote; it is {value!r}.")
-        if self.header not in (None, True, False):
-            raise InputError(f"{spelled('header')} must be True or False, not {self.header!r}.")
+                raise InputError(f"{option_name(name)} must be one character, and no quote; it is {value!r}.")
+        if self.num_features is not None and not (
+            isinstance(self.num_features, Integral) and 0 < self.num_features < 2**31
+        ):
+            raise InputError(f"{option_name('num_features')} must be a whole number from 1 to 2^31 - 1.")
         if self.labels is not None:
             object.__setattr__(self, "labels", os.fspath(self.labels))
         if self.encoding is not None:
             try:
                 "a".encode(self.encoding)
             except LookupError:
-                raise InputError(f"{spelled('encoding')} {self.encoding!r} is not known.") from None
+                raise InputError(f"{option_name('encoding')} {self.encoding!r} is not known.") from None
             object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name)
 
     @staticmethod
     def of(options: dict[str, Any]) -> "ReadOptions":
         known = [option.name for option in public_fields()]
-        for name in options.keys() - known:
-            raise InputError(f"There is no reader option {name!r}.{suggestion(name, known)}")
+        if wrong := sorted(options.keys() - known):
+            raise InputError(f"There is no reader option {wrong[0]!r}.{suggestion(wrong[0], known)}")
         return ReadOptions(**{name: value for name, value in options.items() if value is not None})
 
     @property
     def strict(self) -> bool:
         return self.bad_bags == "error"
 
-    def check_apply_to(self, format: str, path: str) -> None:
-        """An option that would be accepted and ignored is refused."""
-        for option in public_fields():
-            formats = option.metadata["formats"]
-            if formats and format not in formats and getattr(self, option.name) is not None:
-                raise InputError(
-                    f"{spelled(option.name)} does not apply to {path}, which is read as {format}."
-                )
+    @property
+    def label_file(self) -> str | None:
+        """The file that holds the labels themselves; Mulan's XML only names them."""
+        return None if not self.labels or self.labels.lower().endswith(".xml") else self.labels
 
 
 def public_fields() -> list[Field[Any]]:
@@ -104,18 +106,18 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def spelled(name: str) -> str:
+def option_name(name: str) -> str:
     """An option as both Python and the command line spell it, for messages."""
     return f"{name} ({flag(name)})"
 
 
 def listed(items: Iterable[Any], most: int = 8) -> str:
     """The first few of `items`, for messages."""
-    every = [shown(item) for item in items]
+    every = [short_repr(item) for item in items]
     return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if len(every) > most else "")
 
 
-def shown(value: Any) -> str:
+def short_repr(value: Any) -> str:
     """A user's value on one short line."""
     text = repr(value)
     return text if len(text) <= 60 else f"{text[:56]}...{text[-1]}"

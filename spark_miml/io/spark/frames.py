@@ -1,5 +1,7 @@
 """Bridges between Arrow tables and DataFrames."""
 
+import inspect
+import json
 import pickle
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -9,17 +11,21 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
-from pyspark.sql.types import ArrayType, StructType, UserDefinedType
+from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
+from pyspark.sql.types import ArrayType, StructField, StructType
 
 from spark_miml.errors import InputError
-from spark_miml.io.schema.bag_table import BAG
+from spark_miml.io.schema.bag_table import BAG, SPARK_FIELD
 
 T = TypeVar("T")
 Batches = Iterator[pa.RecordBatch]
 
 CHUNK_BYTES = 2 << 20
 _PARTITION_BYTES = 16 << 20
+_VECTOR_STRUCT = "struct<type:tinyint,size:int,indices:array<int>,values:array<double>>"
+_TIME_ZONE: dict[str, Any] = (
+    {"timezone": "UTC"} if "timezone" in inspect.signature(to_arrow_schema).parameters else {}
+)
 
 
 def is_connect(spark: SparkSession) -> bool:
@@ -42,31 +48,65 @@ def literal_path(path: str) -> str:
 
 
 def arrow_schema(schema: StructType) -> pa.Schema:
-    """Null stands for a type that Arrow lacks."""
+    """Each field notes the Spark field that it stands for. Null stands for a type that Arrow lacks."""
 
-    def converted(kind: Any) -> pa.DataType:
-        if isinstance(kind, ArrayType):
-            return pa.list_(converted(kind.elementType))
+    def converted(field: StructField) -> pa.Field:
         try:
-            return to_arrow_type(kind.sqlType() if isinstance(kind, UserDefinedType) else kind)
+            kind = to_arrow_schema(StructType([field]), **_TIME_ZONE)[0].type
         except TypeError:
-            return pa.null()
+            return pa.field(field.name, pa.null())
+        return pa.field(field.name, kind, metadata={SPARK_FIELD: field.json()})
 
-    return pa.schema([(field.name, converted(field.dataType)) for field in schema])
+    return pa.schema(map(converted, schema))
 
 
-def bag_arrays(df: DataFrame, name: str = BAG) -> Column:
-    """A column of bags as array<array<double>>, whatever holds its instances."""
-    # Workers import this module too, and pyspark.ml would cost each of them a second or two.
+def spark_schema(schema: pa.Schema) -> StructType:
+    def converted(field: pa.Field) -> StructField:
+        if noted := (field.metadata or {}).get(SPARK_FIELD):
+            before = StructField.fromJson(json.loads(noted))
+            return StructField(field.name, before.dataType, metadata=before.metadata)
+        return StructField(field.name, from_arrow_type(field.type, prefer_timestamp_ntz=True))
+
+    return with_vector_types(StructType(list(map(converted, schema))))
+
+
+def with_vector_types(schema: StructType) -> StructType:
+    """With Spark's vector type for a bag's structs that are vectors, as other programs write them."""
+
+    def converted(field: StructField) -> StructField:
+        instance = field.dataType.elementType if isinstance(field.dataType, ArrayType) else None
+        if not isinstance(instance, StructType) or instance.simpleString() != _VECTOR_STRUCT:
+            return field
+        # Workers import this module too, and pyspark.ml would cost each of them a second or two.
+        from pyspark.ml.linalg import VectorUDT
+
+        return StructField(field.name, ArrayType(VectorUDT()), metadata=field.metadata)
+
+    return StructType(list(map(converted, schema)))
+
+
+def holds_vectors(df: DataFrame) -> bool:
+    """Whether the bags are array<vector>. Anything but that and arrays of arrays is refused."""
+    kind = df.schema[BAG].dataType
+    instance = kind.elementType if isinstance(kind, ArrayType) else None
+    if not isinstance(instance, ArrayType) and kind.simpleString() != "array<vector>":
+        raise InputError(f"The column {BAG!r} must be array<array<number>>, not {kind.simpleString()}.")
+    return not isinstance(instance, ArrayType)
+
+
+def stored_bags(df: DataFrame) -> Column:
+    """The bags as vectors, floats or doubles, whichever needs no copy."""
+    as_they_are = holds_vectors(df) or df.schema[BAG].dataType.simpleString() == "array<array<float>>"
+    return F.col(BAG) if as_they_are else F.col(BAG).cast("array<array<double>>")
+
+
+def dense_bags(df: DataFrame) -> Column:
+    """The bags as array<array<double>>."""
     from pyspark.ml.functions import vector_to_array
-    from pyspark.ml.linalg import VectorUDT
 
-    kind = df.schema[name].dataType
-    if isinstance(kind, ArrayType) and isinstance(kind.elementType, VectorUDT):
-        return F.transform(column(name), lambda vector: F.when(vector.isNotNull(), vector_to_array(vector)))
-    if not (isinstance(kind, ArrayType) and isinstance(kind.elementType, ArrayType)):
-        raise InputError(f"The column {name!r} must be array<array<number>>, not {kind.simpleString()}.")
-    return column(name).cast("array<array<double>>")
+    if holds_vectors(df):
+        return F.transform(BAG, lambda vector: F.when(vector.isNotNull(), vector_to_array(vector)))
+    return F.col(BAG).cast("array<array<double>>")
 
 
 def with_names(df: DataFrame, names: Mapping[str, tuple[str, Any]]) -> DataFrame:
@@ -88,24 +128,6 @@ def per_partition(df: DataFrame, work: Callable[[Batches], T]) -> list[T]:
     return [pickle.loads(row[0]) for row in df.mapInArrow(pack, "result binary").collect()]
 
 
-def first_rows(df: DataFrame, count: int) -> pa.Table:
-    """The first rows, with columns by position."""
-
-    def gather(batches: Batches) -> list[bytes]:
-        return [_serialized(pa.Table.from_batches([batch])) for batch in batches]
-
-    parts = [part for found in per_partition(by_position(df.limit(count)), gather) for part in found]
-    tables = [pa.ipc.open_stream(part).read_all() for part in parts]
-    return pa.concat_tables(tables) if tables else arrow_schema(by_position(df).schema).empty_table()
-
-
-def parallelized(spark: SparkSession, rows: list[tuple[Any, ...]], size: int, schema: str) -> DataFrame:
-    """Rows of `size` bytes in all, spread in order over the cores, and so that no task is large."""
-    context = spark.sparkContext
-    count = min(len(rows), max(context.defaultParallelism, -(-size // _PARTITION_BYTES)))
-    return spark.createDataFrame(context.parallelize(rows, count), schema, verifySchema=False)
-
-
 def to_spark(spark: SparkSession, table: pa.Table) -> DataFrame:
     """A table's rows in order. They travel as compressed Arrow chunks, which spares the JVM's heap."""
 
@@ -118,8 +140,11 @@ def to_spark(spark: SparkSession, table: pa.Table) -> DataFrame:
     count = min(len(table), cores * -(-table.nbytes // (cores * CHUNK_BYTES)))
     pieces = np.array_split(np.arange(len(table)), max(count, 1))
     chunks = [(_serialized(table.take(rows)),) for rows in pieces]
-    frame = parallelized(spark, chunks, table.nbytes, "chunk binary")
-    return frame.mapInArrow(unpack, from_arrow_schema(table.schema))
+    tasks = min(len(chunks), max(cores, -(-table.nbytes // _PARTITION_BYTES)))
+    frame = spark.createDataFrame(
+        spark.sparkContext.parallelize(chunks, tasks), "chunk binary", verifySchema=False
+    )
+    return frame.mapInArrow(unpack, spark_schema(table.schema))
 
 
 def _serialized(table: pa.Table) -> bytes:

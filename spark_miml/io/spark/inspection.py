@@ -1,6 +1,7 @@
-"""One pass over a DataFrame of bags: which are bad, and the range of each feature."""
+"""One pass over a DataFrame of bags: how many there are, which are bad, and which features vary."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -9,23 +10,29 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from scipy import sparse
 
+from spark_miml.core.data.bags import Bags, stack_rows, wrong_width
+from spark_miml.core.data.hashing import content_keys
 from spark_miml.errors import InputError
-from spark_miml.io.schema.bag_table import BAG, FEATURE_NAMES, ID, faults, flat
-from spark_miml.io.schema.options import shown
-from spark_miml.io.spark.frames import Batches, bag_arrays, per_partition
-
-_FIRST_BAGS = 100
+from spark_miml.io.arrow import unpack_lists, usable_rows
+from spark_miml.io.frame import Tables
+from spark_miml.io.schema.bag_table import BAG, FEATURE_NAMES, ID, STANDARD, faults, unpack_bags, widths_of
+from spark_miml.io.schema.options import short_repr
+from spark_miml.io.spark.executor import SparkFrame
+from spark_miml.io.spark.frames import stored_bags
 
 
 @dataclass
 class Inspection:
-    """Sizes and ranges cover the good bags."""
+    """All but `bad` and `first_fault` is about the good bags, which have one width."""
 
-    width: int
+    width: int = 0
     sizes: Counter[int] = field(default_factory=Counter)  # how many bags have each size
-    lowest: Any = np.inf
-    highest: Any = -np.inf
+    stored: int = 0  # the values, without the zeros of sparse vectors
+    varying: Any = ()  # the features that are not constant
+    first_instance: Any = None
+    first_name: str = ""
     bad: int = 0
     first_fault: str | None = None
 
@@ -37,10 +44,20 @@ class Inspection:
     def instances(self) -> int:
         return sum(size * count for size, count in self.sizes.items())
 
-    def merge(self, later: "Inspection") -> "Inspection":
-        lowest, highest = np.minimum(self.lowest, later.lowest), np.maximum(self.highest, later.highest)
-        fault = self.first_fault or later.first_fault
-        return Inspection(self.width, self.sizes + later.sizes, lowest, highest, self.bad + later.bad, fault)
+    def add(self, later: "Inspection") -> "Inspection":
+        if self.sizes and later.sizes:
+            between = _varying(stack_rows([self.first_instance, later.first_instance]))
+            self.varying = reduce(np.union1d, [self.varying, later.varying, between])
+        elif later.sizes:
+            self.varying, self.first_instance, self.first_name = (
+                later.varying,
+                later.first_instance,
+                later.first_name,
+            )
+        self.sizes += later.sizes
+        self.stored, self.bad = self.stored + later.stored, self.bad + later.bad
+        self.first_fault = self.first_fault or later.first_fault
+        return self
 
     def refuse_faults(self, path: str | None = None) -> None:
         if self.first_fault:
@@ -48,32 +65,67 @@ class Inspection:
 
 
 def inspect(df: DataFrame) -> Inspection:
-    """The expected width is that of the feature names, or else that of most of the first bags."""
-    ids = F.col(ID).cast("string") if ID in df.columns else F.lit(None).cast("string")
-    bags = df.select(ids.alias(ID), bag_arrays(df).alias(BAG))
+    """The expected width is that of the feature names, or else that of most bags."""
+    ids = (F.col(ID) if ID in df.columns else F.lit(None)).cast("string")
+
+    def by_width(parts: Iterator[Inspection]) -> dict[int, Inspection]:
+        totals: dict[int, Inspection] = {}
+        for part in parts:
+            totals.setdefault(part.width, Inspection(part.width)).add(part)
+        return totals
+
+    frame = SparkFrame.of(df.select(ids.alias(ID), stored_bags(df).alias(BAG)))
+    partitions = frame.collect(lambda tables: by_width(part for table in tables for part in _inspect(table)))
+    totals = by_width(part for partition in partitions for part in partition.values())
     width = len(df.schema[BAG].metadata.get(FEATURE_NAMES, []))
-    if not width:
-        firsts = bags.select(F.size(F.get(BAG, 0)).alias("width")).where("width > 0").take(_FIRST_BAGS)
-        width = Counter(row[0] for row in firsts).most_common(1)[0][0] if firsts else 0
-
-    def look(batches: Batches) -> Inspection:
-        return reduce(Inspection.merge, (_inspect(batch, width) for batch in batches), Inspection(width))
-
-    return reduce(Inspection.merge, per_partition(bags, look), Inspection(width))
-
-
-def _inspect(batch: pa.RecordBatch, width: int) -> Inspection:
-    ids, bags = batch.columns
-    found = dict(faults(bags, width))
-    result = Inspection(width, bad=len(found))
-    for at in list(found)[:1]:
-        result.first_fault = f"{shown(ids[at].as_py()) if ids[at].is_valid else 'without an id'} {found[at]}"
-    sizes, _, values = flat(bags.take(np.setdiff1d(np.arange(len(bags)), list(found))))
-    if len(sizes):
-        instances = values.reshape(-1, width)
-        result.sizes, result.lowest, result.highest = (
-            Counter(sizes.tolist()),
-            instances.min(0),
-            instances.max(0),
-        )
+    result = Inspection(width or max(totals, key=lambda width: totals[width].sizes.total(), default=0))
+    for own in totals.values():
+        if own.sizes and own.width != result.width:
+            cause = f"{own.first_name} {wrong_width(own.width, result.width)}"
+            own = Inspection(bad=own.count, first_fault=cause)
+        result.add(own)
     return result
+
+
+def with_content_keys(df: DataFrame) -> DataFrame:
+    """The usual columns, with a hash of each good bag's instances, in any order, in place of the bag."""
+    others = [name for name in STANDARD if name in df.columns and name != BAG]
+    frame = SparkFrame.of(df.select(*others, stored_bags(df).alias(BAG)))
+
+    def hashed(tables: Tables) -> Tables:
+        for table in tables:
+            keys, bad = np.zeros(len(table), np.uint64), np.ones(len(table), bool)
+            for rows, bags in _good_bags(table[BAG].chunk(0))[0]:
+                keys[rows], bad[rows] = content_keys(bags), False
+            yield table.set_column(len(others), BAG, pa.array(keys.view(np.int64), mask=bad))
+
+    return frame.map(hashed, frame.schema.set(len(others), pa.field(BAG, pa.int64()))).df
+
+
+def _good_bags(column: pa.Array) -> tuple[list[tuple[np.ndarray, Bags]], dict[int, str]]:
+    """For each width, the rows that have it and their bags; and the causes for the rows that are bad."""
+    instances, offsets = unpack_lists(column)
+    bad = faults(column, any_width=True)
+    good = usable_rows(len(column), bad)
+    widths = widths_of(instances)[offsets[good]]
+    groups = [good[widths == width] for width in np.unique(widths)]
+    return [
+        (rows, unpack_bags(column if len(rows) == len(column) else column.take(rows))) for rows in groups
+    ], bad
+
+
+def _inspect(table: pa.Table) -> Iterator[Inspection]:
+    def name(row: int) -> str:
+        return short_repr(table[ID][row].as_py()) if table[ID][row].is_valid else "without an id"
+
+    groups, bad = _good_bags(table[BAG].chunk(0))
+    if bad:
+        yield Inspection(bad=len(bad), first_fault=f"{name(min(bad))} {bad[min(bad)]}")
+    for rows, bags in groups:
+        values, sizes = bags.instances, Counter(bags.sizes.tolist())
+        yield Inspection(bags.width, sizes, values.size, _varying(values), values[:1].copy(), name(rows[0]))
+
+
+def _varying(instances: Any) -> np.ndarray:
+    differs = instances[1:] != instances[:-1]
+    return np.unique(differs.indices) if sparse.issparse(differs) else np.flatnonzero(differs.any(axis=0))

@@ -1,0 +1,106 @@
+"""What the readers ask of whoever runs them, so that each is written once for Spark and for one machine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from spark_miml.io.formats.detection import Found
+from spark_miml.io.storage.publish import Files
+
+T = TypeVar("T")
+Tables = Iterator[pa.Table]
+
+# Where a row was read: its file, where in the file its block of lines starts, and its line in that block.
+PLACE = FILE, BLOCK, LINE = "_file", "_block", "_line"
+PLACE_FIELDS = [pa.field(FILE, pa.string()), pa.field(BLOCK, pa.int64()), pa.field(LINE, pa.int64())]
+
+
+class Frame(Protocol):
+    """A table that comes in Arrow batches. An error in some `work` is raised by `collect` at the latest."""
+
+    @property
+    def schema(self) -> pa.Schema: ...
+
+    def map(self, work: Callable[[Tables], Tables], schema: pa.Schema) -> Frame:
+        """Turn each partition's batches into others, which have at least the columns of `schema`."""
+
+    def collect(self, work: Callable[[Tables], T]) -> list[T]:
+        """A small result for each partition, in order."""
+
+    def select(self, names: Mapping[int, str]) -> Frame:
+        """The columns at these positions, under these names."""
+
+    def head(self, count: int) -> pa.Table: ...
+
+    def numbered(self) -> Frame:
+        """With the PLACE columns added at the end, rising from row to row."""
+
+    def grouped(self, key: str) -> Frame:
+        """With the rows that share a key in one batch, in the order of PLACE."""
+
+    def in_file_order(self) -> Frame: ...
+
+
+class Executor(Protocol):
+    """Opens files as frames."""
+
+    def file_system(self, path: str) -> Files: ...
+
+    def spread(self, table: pa.Table) -> Frame: ...
+
+    def lines(self, found: Found, encoding: str | None, values_per_line: int = 1) -> Frame:
+        """Text files, as `formats.lines` describes."""
+
+    def files(self, found: Found) -> Frame:
+        """Each file's path, and its bytes, which are null if the path can be opened directly."""
+
+    def parquet(self, found: Found) -> tuple[Frame, Collection[str]]:
+        """The table, and the names of the columns that come from partition folders."""
+
+
+@dataclass(frozen=True)
+class LocalFrame:
+    """A `Frame` in memory: one partition of one batch, which is always in file order."""
+
+    table: pa.Table
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.table.schema
+
+    def map(self, work: Callable[[Tables], Tables], schema: pa.Schema) -> LocalFrame:
+        parts = [part.select(schema.names) for part in work(iter([self.table]))]
+        return LocalFrame(pa.concat_tables(parts) if parts else schema.empty_table())
+
+    def collect(self, work: Callable[[Tables], T]) -> list[T]:
+        return [work(iter([self.table]))]
+
+    def select(self, names: Mapping[int, str]) -> LocalFrame:
+        return LocalFrame(self.table.select(list(names)).rename_columns(list(names.values())))
+
+    def head(self, count: int) -> pa.Table:
+        return self.table.slice(0, count)
+
+    def numbered(self) -> LocalFrame:
+        return LocalFrame(with_place(self.table, ("", 0), np.arange(1, len(self.table) + 1)))
+
+    def grouped(self, key: str) -> LocalFrame:
+        return self
+
+    def in_file_order(self) -> LocalFrame:
+        return self
+
+
+def with_place(table: pa.Table, block: tuple[str, int], lines: np.ndarray) -> pa.Table:
+    for name, value in zip((FILE, BLOCK), block, strict=True):
+        table = table.append_column(name, pa.repeat(value, len(table)))
+    return table.append_column(LINE, pa.array(lines, pa.int64()))
+
+
+def only(frame: Frame, names: Collection[str]) -> Frame:
+    return frame.select({at: name for at, name in enumerate(frame.schema.names) if name in names})

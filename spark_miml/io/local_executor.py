@@ -1,0 +1,79 @@
+"""Runs the readers on this machine."""
+
+import json
+import os
+import tempfile
+from collections.abc import Collection
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from spark_miml.errors import InputError
+from spark_miml.io.formats.detection import Found, check_expansion, committed_names, data_files
+from spark_miml.io.formats.lines import load_lines
+from spark_miml.io.frame import LocalFrame
+from spark_miml.io.schema.bag_table import SPARK_FIELD
+from spark_miml.io.storage.publish import LocalFileSystem
+
+_SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
+
+
+class LocalExecutor:
+    """A `frame.Executor` whose frames are in memory."""
+
+    def file_system(self, path: str) -> LocalFileSystem:
+        return LocalFileSystem()
+
+    def spread(self, table: pa.Table) -> LocalFrame:
+        return LocalFrame(table)
+
+    def lines(self, found: Found, encoding: str | None, values_per_line: int = 1) -> LocalFrame:
+        return LocalFrame(load_lines(found, encoding, False, values_per_line))
+
+    def files(self, found: Found) -> LocalFrame:
+        return LocalFrame(pa.table({"path": found.files, "content": pa.nulls(len(found.files), pa.binary())}))
+
+    def parquet(self, found: Found) -> tuple[LocalFrame, Collection[str]]:
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                files, base = list(found.files), found.base
+                if not isinstance(found.fs, LocalFileSystem):  # a file of labels, for bags that Spark reads
+                    files, base = [os.path.join(folder, os.path.basename(file)) for file in files], folder
+                    for file, copy in zip(found.files, files, strict=True):
+                        found.fs.download(file, copy)
+                dataset = _dataset(files, base, found.path)
+                table = dataset.to_table()
+                partitions = set(table.column_names) - set(
+                    next(dataset.get_fragments()).physical_schema.names
+                )
+                written = json.loads((table.schema.metadata or {}).get(_SPARK_SCHEMA, '{"fields": []}'))
+            except (pa.ArrowException, OSError, json.JSONDecodeError) as error:
+                raise damaged_parquet(found.path, error) from None
+        notes = {field["name"]: {SPARK_FIELD: json.dumps(field)} for field in written["fields"]}
+        schema = pa.schema([field.with_metadata(notes.get(field.name, {})) for field in table.schema])
+        return LocalFrame(pa.table(table.columns, schema=schema)), partitions
+
+
+def _dataset(paths: list[str], base: str, name: str) -> ds.Dataset:
+    fs = LocalFileSystem()
+    committed = committed_names(fs, base)
+
+    def leaves(path: str) -> list[str]:
+        if fs.is_dir(path):
+            return [leaf for child in data_files(fs, path) for leaf in leaves(child)]
+        return [fs.absolute(path)] if committed is None or os.path.basename(path) in committed else []
+
+    if not (files := [leaf for path in paths for leaf in leaves(path)]):
+        raise InputError(f"{name} holds no data files.")
+    dataset = ds.dataset(files, format="parquet", partitioning="hive", partition_base_dir=fs.absolute(base))
+    footers = (fragment.metadata for fragment in dataset.get_fragments())
+    groups = (footer.row_group(at) for footer in footers for at in range(footer.num_row_groups))
+    values = sum(group.column(at).num_values for group in groups for at in range(group.num_columns))
+    check_expansion(values, sum(map(fs.size, files)), name)
+    return dataset
+
+
+def damaged_parquet(path: str, error: Any) -> InputError:
+    cause = str(error).strip().partition("\n")[0].rstrip(".")[:300]
+    return InputError(f"{path} cannot be read as Parquet; it may be damaged or cut short ({cause}).")

@@ -1,0 +1,133 @@
+"""Bags from a table with typed columns, whether a row is a bag or an instance."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spark_miml.errors import InputError
+from spark_miml.io.formats.text import LineError
+from spark_miml.io.frame import Frame, LocalFrame, Tables
+from spark_miml.io.schema.bag_table import (
+    BAG,
+    COMPACT,
+    FEATURE_NAMES,
+    ID,
+    LABEL_NAMES_KEY,
+    LABELS_COL,
+    SPARK_FIELD,
+    UNKNOWN_COL,
+    BagTable,
+    Facts,
+    TypedTable,
+    spare_name,
+)
+from spark_miml.io.schema.cells import is_list, is_text
+from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, Header, bare
+from spark_miml.io.schema.instances import read_instances
+from spark_miml.io.schema.labels import LABELS, LabelColumns, label_columns
+from spark_miml.io.schema.layout import SAMPLE_ROWS, bag_column, instance_layout
+from spark_miml.io.schema.options import ReadOptions, option_name, short_repr
+
+
+def read_typed(table: TypedTable, path: str, options: ReadOptions) -> BagTable:
+    rows = table.rows
+    header = Header(rows.schema.names, path)
+    try:
+        if (bag := bag_column(header, rows.schema, options)) is not None:
+            return _read_bags(table, header, bag, options)
+        layout = instance_layout(header, _sample(rows, path), options, partitions=table.partitions)
+        return read_instances(rows.numbered(), layout, path, options)
+    except LineError as error:
+        counted = isinstance(rows, LocalFrame)  # Spark does not know a row's number
+        raise error.located(path, lambda place: (path, f"row {place[2]}" if counted else "")) from None
+
+
+def _sample(rows: Frame, path: str) -> pa.Table:
+    if not len(sample := rows.head(SAMPLE_ROWS)):
+        raise InputError(f"{path} has no rows.")
+    return sample
+
+
+def _read_bags(table: TypedTable, header: Header, bag: int, options: ReadOptions) -> BagTable:
+    """One row a bag: the columns get their usual names, and only labels that are not lists are parsed."""
+    rows, path, schema = table.rows, header.path, table.rows.schema
+    idle = ["order_col", "feature_cols", "num_features", "first_index"]
+    for name in idle if options.labels else [*idle, "instance_labels"]:
+        if getattr(options, name) is not None:
+            raise InputError(f"{option_name(name)} does not apply to {path}, which has one row a bag.")
+    ignored = header.many(options.ignore_cols, "ignore_cols")
+    free = [at for at in range(len(header.names)) if at != bag and at not in ignored]
+    id_at = header.usual(ID_NAMES, free) if options.id_col is None else header.one(options.id_col, "id_col")
+    roles = {bag: BAG} if id_at is None else {id_at: ID, bag: BAG}
+    chosen = {} if options.labels else header.many(options.label_cols, "label_cols")
+    if (
+        not options.labels
+        and options.label_cols is None
+        and (at := header.usual(LABEL_NAMES, free)) is not None
+    ):
+        chosen = {at: header.names[at]}
+    declared = dict(table.declared)
+    for at in (bag, *chosen):
+        declared |= json.loads((schema[at].metadata or {}).get(SPARK_FIELD, "{}")).get("metadata", {})
+
+    parser = _label_parser(rows, header, chosen, options, declared.get(LABEL_NAMES_KEY) or [])
+    if chosen and not parser:
+        roles[next(iter(chosen))] = LABELS_COL
+        if (unknown := header.usual([bare(UNKNOWN_COL)], free)) is not None:
+            roles[unknown] = UNKNOWN_COL
+    used = {*roles, *chosen.keys() - set(map(header.find, options.carried))}
+    kept = roles | {at: spare_name(header.names[at]) for at in free if at not in used}
+    facts = Facts(
+        declared.get(FEATURE_NAMES),
+        (parser.names and sorted(parser.names)) if parser else declared.get(LABEL_NAMES_KEY),
+        ID if id_at is None else header.names[id_at],
+        own_columns=True,
+        compact=bool(declared.get(COMPACT)),
+    )
+    return BagTable(
+        _with_parsed_labels(rows, kept, list(chosen), parser) if parser else rows.select(kept), facts
+    )
+
+
+def _label_parser(
+    rows: Frame, header: Header, chosen: dict[int, str], options: ReadOptions, declared: list[Any]
+) -> LabelColumns | None:
+    """For a table of only the `chosen` columns. None if there are none, or one that is a list of labels."""
+    kinds = [rows.schema[at].type for at in chosen]
+    one_list = len(kinds) == 1 and is_list(kinds[0])
+    if not chosen or (one_list and is_text(kinds[0].value_type)):
+        return None
+    own = Header([header.names[at] for at in chosen], header.path)
+    sample = rows.select({at: str(at) for at in chosen}).head(SAMPLE_ROWS)
+    names = [str(name) for name in declared]
+    parser = label_columns(own, sample, dict(enumerate(chosen.values())), options.label_sep, declared=names)
+    return None if one_list and parser.names is None else parser
+
+
+def _with_parsed_labels(rows: Frame, kept: dict[int, str], chosen: list[int], parser: LabelColumns) -> Frame:
+    """One pass checks the labels, without reading the bags."""
+    ids = [at for at, name in kept.items() if name == ID]
+
+    def count_unknown(tables: Tables) -> int:
+        count = 0
+        for table in tables:
+            try:
+                count += len(parser.parse(table, np.arange(len(table)))[1].flatten())
+            except LineError as error:
+                bag = f" (bag {short_repr(table.columns[-1][error.line].as_py())})" if ids else ""
+                raise LineError(error.line + 1, error.cause + bag) from None
+        return count
+
+    def convert(tables: Tables) -> Tables:
+        for table in tables:
+            parsed = parser.parse(table.select(chosen), np.arange(len(table)))
+            yield pa.table(
+                [*map(table.column, kept), *parsed], names=[*kept.values(), LABELS_COL, UNKNOWN_COL]
+            )
+
+    any_unknown = any(rows.select({at: str(at) for at in chosen + ids}).collect(count_unknown))
+    fields = [rows.schema.field(at).with_name(name) for at, name in kept.items()]
+    added = [(name, LABELS) for name in (LABELS_COL, UNKNOWN_COL) if any_unknown or name != UNKNOWN_COL]
+    return rows.map(convert, pa.schema([*fields, *added]))

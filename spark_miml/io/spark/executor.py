@@ -1,0 +1,251 @@
+"""Runs the readers on Spark, which lists and splits the files and moves the rows; our Python parses them."""
+
+from __future__ import annotations
+
+import logging
+import pickle
+import posixpath
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import TypeVar
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from spark_miml.errors import InputError
+from spark_miml.io.formats.detection import Found, is_hidden, load_head
+from spark_miml.io.formats.lines import DATA, load_lines
+from spark_miml.io.formats.text import LineError, decode, is_wide
+from spark_miml.io.frame import BLOCK, FILE, LINE, PLACE, Tables
+from spark_miml.io.local_executor import damaged_parquet
+from spark_miml.io.spark.frames import (
+    Batches,
+    arrow_schema,
+    by_position,
+    literal_path,
+    per_partition,
+    spark_schema,
+    to_spark,
+    with_vector_types,
+)
+from spark_miml.io.spark.hadoop import FileSystem
+
+log = logging.getLogger("spark_miml")
+
+T = TypeVar("T")
+
+# Spark reads a folder's largest files first. Up to this many are read one by one, to keep their order.
+_MOST_ORDERED_FILES = 32
+_FILE_BYTES_A_TASK = 32 << 20
+_ERROR = "_error"
+
+
+@dataclass(frozen=True)
+class SparkFrame:
+    """A `frame.Frame`: the rows of `source` after `work`. Consecutive steps in Python run as one."""
+
+    source: DataFrame
+    schema: pa.Schema
+    work: Callable[[Tables], Tables] | None = None
+
+    @staticmethod
+    def of(df: DataFrame) -> SparkFrame:
+        return SparkFrame(df, arrow_schema(df.schema))
+
+    @property
+    def df(self) -> DataFrame:
+        if self.work is None:
+            return self.source
+        source, tables_of = self._input()
+
+        def run(batches: Batches) -> Batches:
+            try:
+                yield from (batch for table in tables_of(batches) for batch in table.to_batches())
+            except LineError as error:
+                raise InputError(f"The input changed after it was checked: {error.cause}.") from None
+
+        return source.mapInArrow(run, spark_schema(self.schema))
+
+    def map(self, work: Callable[[Tables], Tables], schema: pa.Schema) -> SparkFrame:
+        before, names = self.work or iter, schema.names
+        return SparkFrame(self.source, schema, lambda tables: (t.select(names) for t in work(before(tables))))
+
+    def collect(self, work: Callable[[Tables], T]) -> list[T]:
+        """A task returns its error, so that Spark does not retry it, and the earliest one can be raised."""
+        source, tables_of = self._input()
+
+        def attempt(batches: Batches) -> T | LineError | InputError:
+            try:
+                return work(tables_of(batches))
+            except (LineError, InputError) as error:
+                return error
+
+        results = per_partition(source, attempt)
+        if errors := [result for result in results if isinstance(result, LineError | InputError)]:
+            raise min(errors, key=lambda error: getattr(error, "place", ()))
+        return [result for result in results if not isinstance(result, LineError | InputError)]
+
+    def select(self, names: Mapping[int, str]) -> SparkFrame:
+        if self.work is None:
+            return SparkFrame.of(
+                by_position(self.source).select([F.col(f"c{at}").alias(names[at]) for at in names])
+            )
+        schema = pa.schema([self.schema.field(at).with_name(name) for at, name in names.items()])
+        return self.map(
+            lambda tables: (t.select(list(names)).rename_columns(schema.names) for t in tables), schema
+        )
+
+    def head(self, count: int) -> pa.Table:
+        parts = [table for part in SparkFrame.of(self.df.limit(count)).collect(list) for table in part]
+        return pa.concat_tables(parts) if parts else self.schema.empty_table()
+
+    def numbered(self) -> SparkFrame:
+        places = F.lit(""), F.lit(0).cast("long"), F.monotonically_increasing_id()
+        return SparkFrame.of(
+            self.df.select("*", *(c.alias(name) for c, name in zip(places, PLACE, strict=True)))
+        )
+
+    def grouped(self, key: str) -> SparkFrame:
+        """An error in the steps so far crosses the shuffle as a row whose key is null, which sorts first."""
+        (source, tables_of), schema = self._input(), self.schema
+
+        def with_errors(batches: Batches) -> Batches:
+            written = schema  # all batches of a task must have the same types, down to a time zone
+            try:
+                for table in tables_of(batches):
+                    yield from table.append_column(_ERROR, pa.nulls(len(table), pa.binary())).to_batches()
+                    written = table.schema
+            except LineError as error:
+                blanks = [pa.nulls(1, field.type) for field in written]
+                yield pa.record_batch(
+                    [*blanks, pa.array([pickle.dumps(error)])], names=[*schema.names, _ERROR]
+                )
+
+        rows = source.mapInArrow(with_errors, spark_schema(schema.append(pa.field(_ERROR, pa.binary()))))
+        shuffled = SparkFrame.of(rows.repartition(key).sortWithinPartitions(key, *PLACE))
+        return shuffled.map(lambda tables: _whole_groups(tables, key), schema)
+
+    def in_file_order(self) -> SparkFrame:
+        return SparkFrame.of(self.df.orderBy(*PLACE))
+
+    def _input(self) -> tuple[DataFrame, Callable[[Batches], Tables]]:
+        """`source` as mapInArrow takes it, and what turns its batches into this frame's."""
+        own, work = arrow_schema(self.source.schema), self.work or iter
+        names = own.names
+        columns = [F.lit(None) if pa.types.is_null(f.type) else F.col(f"c{at}") for at, f in enumerate(own)]
+        return by_position(by_position(self.source).select(columns)), lambda batches: work(
+            pa.table(batch.columns, names=names) for batch in batches if len(batch)
+        )
+
+
+def _whole_groups(tables: Tables, key: str) -> Tables:
+    """Sorted batches, cut again so that no key is in two of them."""
+    held: list[pa.Table] = []
+    for table in tables:
+        if errors := table[_ERROR].drop_null().to_pylist():
+            raise min(map(pickle.loads, errors), key=lambda error: error.place)
+        last_group = pc.index(table[key], table[key][-1]).as_py()
+        if last_group or (held and held[-1][key][-1] != table[key][0]):
+            yield pa.concat_tables([*held, table[:last_group]])
+            held = []
+        held.append(table[last_group:])
+    if held:
+        yield pa.concat_tables(held)
+
+
+@dataclass(frozen=True)
+class SparkExecutor:
+    """A `frame.Executor`. Without `in_order`, a folder of Parquet files is read in any order."""
+
+    spark: SparkSession
+    in_order: bool = True
+
+    def file_system(self, path: str) -> FileSystem:
+        return FileSystem(self.spark, path)
+
+    def spread(self, table: pa.Table) -> SparkFrame:
+        return SparkFrame.of(to_spark(self.spark, table))
+
+    def lines(self, found: Found, encoding: str | None, values_per_line: int = 1) -> SparkFrame:
+        head, complete = load_head(found.fs, found.files[0])
+        names = [posixpath.basename(file) for file in found.files]
+        if is_wide(head, encoding) or any(is_hidden(n) or ":" in n or n.endswith(".GZ") for n in names):
+            return self.spread(
+                load_lines(found, encoding, in_blocks=True)
+            )  # Spark cannot read these as lines
+        decode(head, found.name_of(found.files[0]), encoding, complete)  # for its warning
+        lines = self.spark.read.text(_literal(found, found.files)).select(
+            F.col("_metadata.file_path").alias(FILE),
+            F.col("_metadata.file_block_start").alias(BLOCK),
+            F.monotonically_increasing_id().alias(LINE),
+            F.col("value").cast("binary").alias(DATA),
+        )
+        return SparkFrame.of(lines)
+
+    def files(self, found: Found) -> SparkFrame:
+        fs, count = self.file_system(found.path), len(found.files)
+        tasks = max(
+            self.spark.sparkContext.defaultParallelism, sum(map(fs.size, found.files)) // _FILE_BYTES_A_TASK
+        )
+        if fs.is_local:
+            paths = self.spark.sparkContext.parallelize(
+                [(fs.local_path(f), None) for f in found.files], min(tasks, count)
+            )
+            return SparkFrame.of(self.spark.createDataFrame(paths, "path string, content binary"))
+        contents = (
+            self.spark.read.format("binaryFile").load(_literal(found, found.files)).select("path", "content")
+        )
+        return SparkFrame.of(
+            contents.repartitionByRange(min(tasks, count), "path").sortWithinPartitions("path")
+        )
+
+    def parquet(self, found: Found) -> tuple[SparkFrame, Collection[str]]:
+        fs, nested = found.fs, found.has_subfolders
+        if is_hidden(posixpath.basename(found.files[0])):
+            raise InputError(
+                f"Spark passes over a file whose name starts with _ or a dot. Rename {found.path}."
+            )
+        paths = [found.base] if fs.is_dir(found.path) else found.files
+        base, last = fs.absolute(found.base), fs.absolute(found.files[-1])
+        folders = last.removeprefix(base + "/").split("/")[: None if nested else -1]
+        partitioned = bool(folders) and all("=" in name for name in folders)
+        options = {"basePath": base} if partitioned else {"recursiveFileLookup": str(nested)}
+        df = read_parquet(self.spark, _literal(found, paths), found.path, options)
+        if self.in_order and not nested and 1 < len(found.files) <= _MOST_ORDERED_FILES:
+            reader = self.spark.read.options(**options).schema(df.schema)
+            df = reduce(DataFrame.union, map(reader.parquet, _literal(found, found.files)))
+        return SparkFrame.of(df), partition_columns(df)
+
+
+def _literal(found: Found, paths: Collection[str]) -> list[str]:
+    return [literal_path(found.fs.absolute(path)) for path in paths]
+
+
+def read_parquet(spark: SparkSession, paths: list[str], name: str, options: dict[str, str]) -> DataFrame:
+    try:
+        df = spark.read.options(**options).parquet(*paths)
+        schema = with_vector_types(df.schema)
+    except (Py4JJavaError, PySparkException) as error:
+        cause = getattr(error, "java_exception", None) or getattr(error, "_origin", None)
+        while cause is not None and cause.getCause() is not None:
+            cause = cause.getCause()
+        message = str((cause is not None and cause.getMessage()) or error)
+        if "NANOS" in message:
+            raise InputError(
+                f"{name} has timestamps in nanoseconds, which Spark reads only with"
+                " spark.sql.legacy.parquet.nanosAsLong=true. In pandas, save with coerce_timestamps='us'."
+            ) from None
+        raise damaged_parquet(name, message) from None
+    return df if schema == df.schema else spark.read.options(**options).schema(schema).parquet(*paths)
+
+
+def partition_columns(df: DataFrame) -> list[str]:
+    """The columns whose values are the names of folders."""
+    return re.findall(r"/([^/=]+)=[^/]*(?=/)", unquote("".join(df.inputFiles()[:1])))
