@@ -4,15 +4,18 @@ With p(a) the Euclidean distance from a ∈ A to its nearest instance in B, and 
 `max` is the largest p or q, `min` the smallest, and `average` is (Σp + Σq) / (|A| + |B|).
 """
 
+from collections.abc import Iterator
+from itertools import islice
+
 import numpy as np
 
-from spark_miml.core.data.bags import Bags, singletons, slices_within
+from spark_miml.core.data.bags import Bags, singletons
 from spark_miml.core.distances.reference import Reference
 from spark_miml.core.distances.twin import POOLING
 
 DISTANCES = ("average", "max", "min")
 
-_CELLS = 2**20  # distances between instances that `without_each` holds at a time
+_CELLS = 2**19  # distances between instances that `without_each` holds at a time
 
 
 class Hausdorff:
@@ -47,36 +50,47 @@ class Hausdorff:
         out = self._reference.matrix(singletons(bags.instances), "min")
         alone = bags.sizes == 1
         out[bags.offsets[:-1][alone]] = self(bags[np.flatnonzero(alone)])
-        for bag in np.flatnonzero(~alone):
-            start, stop = bags.offsets[bag : bag + 2]
-            pooled = _pool_others(pooling, out[start:stop])
+        rows = self._instance_distances(bags, np.flatnonzero(np.repeat(~alone, bags.sizes)))
+        for start, size in zip(bags.offsets[:-1][~alone], bags.sizes[~alone], strict=True):
+            pooled = out[start : start + size]
+            _pool_others(pooling, pooled)
             if self.distance != "min":  # the smallest p is also the smallest q
-                nearest, first, second = self._two_nearest(bags.instances[start:stop])
+                nearest, first, second = _two_nearest(islice(rows, size))
                 pooling(pooled, pooling.reduceat(first, reference.offsets[:-1]), out=pooled)
                 change = second - first if self.distance == "average" else second
-                pooling.at(pooled.reshape(-1), nearest * len(reference) + owners, change)
+                pooling.at(pooled.reshape(-1), nearest * np.intp(len(reference)) + owners, change)
             if self.distance == "average":
-                pooled /= stop - start - 1 + reference.sizes
-            out[start:stop] = pooled
+                pooled /= size - 1 + reference.sizes
         return out
 
-    def _two_nearest(self, instances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each reference instance: which of `instances` is nearest, its distance, and the next one's."""
+    def _instance_distances(self, bags: Bags, instances: np.ndarray) -> Iterator[np.ndarray]:
+        """For each of these instances, its distances to all instances of the reference."""
         columns = self._reference.instances
-        count = len(columns.bags)
-        nearest, (first, second) = np.zeros(count, np.intp), np.full((2, count), np.inf)
-        for rows in slices_within(np.ones(instances.shape[0]), max(24, _CELLS / count)):
-            for i, row in enumerate(columns.matrix(singletons(instances[rows]), "min"), rows.start):
-                np.maximum(nearest, (row < first) * i, out=nearest)
-                np.minimum(second, np.maximum(first, row), out=second)
-                np.minimum(first, row, out=first)
-        return nearest, first, second
+        step = 48 * max(1, _CELLS // 48 // len(columns.bags))  # whole tiles of the kernel
+        for start in range(0, len(instances), step):
+            yield from columns.matrix(singletons(bags.instances[instances[start : start + step]]), "min")
 
 
-def _pool_others(pooling: np.ufunc, values: np.ndarray) -> np.ndarray:
-    """Row i pools all rows but i. Nothing is subtracted from a total, which an outlier would swamp."""
-    before, after = pooling.accumulate(values), pooling.accumulate(values[::-1])[::-1]
-    return np.concatenate([after[1:2], pooling(before[:-2], after[2:]), before[-2:-1]])
+def _two_nearest(rows: Iterator[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each column: the row of its smallest value, that value, and the next smallest."""
+    first = next(rows).copy()
+    nearest, second = np.zeros(len(first), np.int32), np.full(len(first), np.inf)
+    for i, row in enumerate(rows, 1):
+        np.maximum(nearest, np.multiply(row < first, i, dtype=np.int32), out=nearest)
+        np.minimum(second, np.maximum(first, row), out=second)
+        np.minimum(first, row, out=first)
+    return nearest, first, second
+
+
+def _pool_others(pooling: np.ufunc, values: np.ndarray) -> None:
+    """Make row i pool all rows but i. Nothing is subtracted from a total, which an outlier would swamp."""
+    after = values.copy()
+    for i in range(len(values) - 2, 0, -1):  # several times faster than `accumulate` along this axis
+        pooling(after[i], after[i + 1], out=after[i])
+    before, values[0] = values[0].copy(), after[1]
+    for i in range(1, len(values) - 1):
+        before, values[i] = pooling(before, values[i]), pooling(before, after[i + 1])
+    values[-1] = before
 
 
 def pair_cost(bags_size: float, width: int) -> float:
