@@ -1,6 +1,8 @@
 """The public data sets, found through MIML_DATA, and their ten splits."""
 
+import gzip
 import os
+import re
 import sys
 from collections.abc import Iterator
 from functools import cache
@@ -8,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 from pyspark.sql import DataFrame, SparkSession
+from scipy import sparse
+from sklearn.datasets import load_digits
 
 from spark_miml import local
 
@@ -16,7 +20,10 @@ FILES = {
     "Reuters": "reuters/reuters.arff",
     "Birds": "birds/birds.arff",
     "Geobacter": "geobacter/geobacter.parquet",
+    "Musk": "musk/musk1.arff",
     "Arts": "arts/arts.mat",
+    "DBpedia": "dbpedia",
+    "Delicious": "delicious",
 }
 
 
@@ -40,10 +47,68 @@ def hide(y: np.ndarray, known: float, seed: int) -> np.ndarray:
 
 def splits(name: str, known: float = 1.0) -> Iterator[tuple[list, np.ndarray, list, np.ndarray]]:
     """Training bags and labels, then test bags and labels."""
+    if name in ("Needles", "DBpedia", "Delicious"):
+        yield from own_splits(name)
+        return
     bags, y = load(name)
     for seed in range(10):
         train, test = np.split(np.random.default_rng(seed).permutation(len(bags)), [int(0.75 * len(bags))])
         yield [bags[i] for i in train], hide(y, known, seed)[train], [bags[i] for i in test], y[test]
+
+
+def own_splits(name: str) -> Iterator[tuple[list, np.ndarray, list, np.ndarray]]:
+    if name == "Needles":
+        yield from ((*needles(1500, 0, seed)[:2], *needles(500, 1, seed)[:2]) for seed in range(10))
+    elif name == "DBpedia":
+        yield (*documents(name, "train"), *documents(name, "test"))
+    else:
+        bags, y = documents(name, "test")
+        train, test = delicious_split(y)
+        yield [bags[i] for i in train], y[train], [bags[i] for i in test], y[test]
+
+
+def delicious_split(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    train, test = np.split(np.random.default_rng(0).permutation(len(y)), [int(0.75 * len(y))])
+    return train, test[y[test].any(axis=1)]
+
+
+def needles(
+    count: int, side: int, seed: int, size: int = 50, each: int = 1, width: int = 0
+) -> tuple[list, np.ndarray, list]:
+    """Bags of noisy images of the digits 5-9, their labels, and the digit that each image shows.
+
+    Each of 0-4 is a label with chance 0.3, and then replaces `each` images. `side` 0 draws on the
+    even-numbered images, and 1 on the odd ones. A `width` projects the images to so many float32 values.
+    """
+    images, digits = (values[side::2] for values in load_digits(return_X_y=True))
+    random = np.random.default_rng([seed, side])
+    projection = np.random.default_rng(seed).normal(0, 1 / 8, (64, width)).astype(np.float32)
+    y, bags, shown = random.random((count, 5)) < 0.3, [], []
+    for labels in y:
+        hidden = [random.choice(np.flatnonzero(digits == digit), each) for digit in np.flatnonzero(labels)]
+        hay = random.choice(np.flatnonzero(digits >= 5), size - each * len(hidden))
+        picks = random.permutation(np.concatenate([hay, *hidden]))
+        bag = images[picks] + random.normal(size=(size, 64))
+        bags.append(bag.astype(np.float32) @ projection if width else bag)
+        shown.append(digits[picks])
+    return bags, y.astype(float), shown
+
+
+def lines(name: str, file: str) -> list[str]:
+    with gzip.open(Path(path(name), f"{file}.dat.gz"), "rt") as text:
+        return text.read().splitlines()
+
+
+def documents(name: str, part: str) -> tuple[list, np.ndarray]:
+    """Each document as a sparse matrix of sentences × word counts, and the labels."""
+    bags, width = [], {"DBpedia": 17_953, "Delicious": 8520}[name]
+    for line in lines(name, f"{part}-data"):
+        sentences = [np.array(each.split(), int) for each in re.split(r"<\d+>", line)[2:]]
+        rows = np.repeat(np.arange(len(sentences)), list(map(len, sentences)))
+        bags.append(
+            sparse.csr_array((np.ones(len(rows)), (rows, np.concatenate(sentences))), (len(sentences), width))
+        )
+    return bags, np.loadtxt(lines(name, f"{part}-label"))
 
 
 def frame(spark: SparkSession, x: list | np.ndarray, y: np.ndarray) -> DataFrame:

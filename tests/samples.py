@@ -1,8 +1,15 @@
 """Small seeded data for the tests."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from spark_miml.core.data.bags import Bags, singletons
+from spark_miml.core.data.blocks import Block
+from spark_miml.core.data.dataset import Dataset
+from spark_miml.core.data.sampling import fetch
 from spark_miml.core.data.synthetic import BagGenerator
+from spark_miml.core.learners.table import LEARNERS
 
 SCHEMA = "id long, bag array<array<double>>, labels array<string>"
 
@@ -39,3 +46,28 @@ def regression_rows(count=200, width=6, labels=4, seed=0):
     x = random.normal(size=(count, width))
     signal = x @ random.normal(size=(width, labels)) + random.normal(size=(count, labels))
     return x, np.where(signal > 0.5, 1, -1).astype(np.int8)
+
+
+def dataset(x, y=None, weights=None):
+    """Bags, or a matrix whose rows become bags of one, with ±1 labels that are numbered from 0."""
+    bags = x if isinstance(x, Bags) else Bags.of(x) if isinstance(x, list) else singletons(x)
+    return Dataset.of(
+        bags, None if y is None else y.astype(np.int8), range(0 if y is None else y.shape[1]), weights
+    )
+
+
+def in_blocks(data, count, seed=0):
+    """The same rows, shuffled into several blocks."""
+    whole = Block.concat(data.source)
+    parts = np.array_split(np.random.default_rng(seed).permutation(len(whole)), count)
+    return replace(data, source=[whole[part] for part in parts])
+
+
+def train(method, data, **settings):
+    return LEARNERS[method].train(data, [LEARNERS[method].settings(**settings)])[0]
+
+
+def sample_of(x, y, weights=None):
+    """The distinct rows of a matrix, as training samples them."""
+    data = dataset(x, y, weights).map(lambda block: block.with_x(block.x.instances))
+    return fetch(data, 0, len(y), 0)

@@ -1,29 +1,108 @@
-"""What the user can set, with the defaults and ranges that the Spark stages and `local` share.
+"""Every param that bears on learning, once: its default, its rule and its help.
 
-None means "choose from the data".
+The Spark stages, `local`, the settings files and `--help` are all made from PARAMS. A default of None means
+"choose from the data". Params that name columns belong to the Spark stages alone, and are declared there.
 """
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from numbers import Integral, Real
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from typing import Any
 
-import numpy as np
-
-from spark_miml.core.distances.hausdorff import DISTANCES
+from spark_miml.core.distances import DISTANCES
+from spark_miml.core.rules import (
+    NOT_NEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    THRESHOLDS,
+    Rule,
+    auto_or_some_of,
+    one_of,
+    whole,
+)
+from spark_miml.core.selection.decisions import DECISION_RULES
 from spark_miml.core.views.scaling import SCALINGS
-from spark_miml.errors import InputError, suggestion
-
-SEED = 0
+from spark_miml.core.views.table import VIEWS
+from spark_miml.errors import InputError
 
 
 @dataclass(frozen=True)
-class MedoidSettings:
-    scaling: str = "auto"
-    distance: str = "average"
-    n_medoids: int | None = None
-    sample_size: int | None = None
+class ParamSpec:
+    default: Any
+    rule: Rule
+    help: str
+    for_training: bool = True  # otherwise it can be changed on a trained model
+
+
+def _param(default: Any, rule: Rule, help: str, for_training: bool = True) -> Any:
+    return field(default=default, metadata={"spec": ParamSpec(default, rule, help, for_training)})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A value for every param. Each learner reads those that it lists in LEARNERS."""
+
+    # From bags to features
+    views: str = _param("auto", auto_or_some_of(*VIEWS), "the ways to see a bag, whose scores are mixed")
+    scaling: str = _param("auto", one_of("auto", *SCALINGS), "how instances are scaled")
+    distance: str = _param("average", one_of(*DISTANCES), "the Hausdorff distance between bags")
+    n_medoids: int | None = _param(None, whole(1), "the number of medoids; unset, chosen from the data")
+    medoid_size: int | None = _param(
+        None, whole(1), "the most instances that a medoid keeps; unset, chosen from the data"
+    )
+    sample_size: int | None = _param(
+        None, whole(1), "the bags among which all distances are computed; unset, chosen from the data"
+    )
+
+    # GLOCAL
+    rank: int | None = _param(
+        None, whole(1), "the number of latent labels; unset, the number of labels up to a cap"
+    )
+    n_groups: int = _param(3, whole(1), "the number of groups with label correlations of their own")
+    reg_param: float | None = _param(None, NOT_NEGATIVE, "the ridge weight α; unset, chosen from the data")
+    factor_reg_param: float = _param(0.01, POSITIVE, "the weight μ on the label factors")
+    latent_param: float = _param(1.0, POSITIVE, "the weight λ that ties latent labels to features")
+    global_param: float = _param(0.001, NOT_NEGATIVE, "the weight λ₃ of global label correlation")
+    local_param: float = _param(0.001, NOT_NEGATIVE, "the weight λ₄ of label correlation within groups")
+    solver: str = _param(
+        "auto",
+        one_of("auto", "gram", "iterative"),
+        "whether covariances are stored or applied by the workers",
+    )
+    max_iter: int = _param(100, whole(1), "the most rounds of optimisation")
+    tol: float = _param(
+        1e-5, NOT_NEGATIVE, "stop when a round lowers the objective by no more than this share"
+    )
+
+    # The baselines
+    gamma: float | None = _param(
+        None, POSITIVE, "γ in the kernel exp(-γ‖x - y‖²); unset, 1 / the total variance of x"
+    )
+    cost: float = _param(1.0, POSITIVE, "the SVM's penalty C on margin errors")
+    instances_per_round: int = _param(5000, whole(2, 20_000), "the instances drawn for each round's SVM")
+    n_neighbours: int = _param(10, whole(1), "the nearest training bags whose labels are counted")
+    n_citers: int = _param(
+        20, whole(0), "a training bag's labels count too if the bag is among this many of its nearest"
+    )
+
+    random_state: int = _param(0, whole(), "the random seed")
+
+    # From scores to predictions
+    decision_rule: str = _param(
+        "probability", one_of(*DECISION_RULES), "from where a label is predicted", for_training=False
+    )
+    threshold: float | None = _param(
+        None, PROBABILITY, "the probability from which a label is predicted; unset, by decisionRule", False
+    )
+    label_thresholds: Any = _param(  # noqa: RUF009  # the default is None
+        None, THRESHOLDS, "thresholds for single labels, as a map from label", for_training=False
+    )
+    min_labels: int | None = _param(
+        None,
+        whole(0),
+        "the fewest labels to predict; unset, 1 if every training row has one of several, else 0",
+        for_training=False,
+    )
 
     def __post_init__(self) -> None:
         if self.sample_size and self.n_medoids and self.sample_size < self.n_medoids:
@@ -32,96 +111,34 @@ class MedoidSettings:
             )
 
 
-@dataclass(frozen=True)
-class GlocalSettings:
-    rank: int | None = None
-    n_groups: int = 3
-    reg_param: float | None = None
-    factor_reg_param: float = 0.01
-    latent_param: float = 1.0
-    global_param: float = 0.001
-    local_param: float = 0.001
-    solver: str = "auto"
-    max_iter: int = 100
-    tol: float = 1e-5
+PARAMS: dict[str, ParamSpec] = {each.name: each.metadata["spec"] for each in fields(Settings)}
 
-
-@dataclass(frozen=True)
-class Rule:
-    """`convert` returns a plain Python value, or None for one that breaks the rule."""
-
-    wanted: str
-    convert: Callable[[Any], Any]
-    choices: Sequence[str] = ()
-
-    def check(self, name: str, value: Any) -> Any:
-        converted = self.convert(value)
-        if converted is None:
-            hint = suggestion(value, self.choices) if isinstance(value, str) else ""
-            raise InputError(f"{name} must be {self.wanted}, not {value!r}.{hint}")
-        return converted
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-
-
-def one_of(*choices: str) -> Rule:
-    wanted = "one of " + ", ".join(map(repr, choices))
-    return Rule(wanted, lambda v: str(v) if isinstance(v, str) and v in choices else None, choices)
-
-
-def whole(least: float = -math.inf) -> Rule:
-    wanted = "a whole number" + (f" of at least {least}" if least > -math.inf else "")
-    return Rule(wanted, lambda v: int(v) if _is_number(v) and v == int(v) and v >= least else None)
-
-
-def number(wanted: str, allowed: Callable[[float], bool]) -> Rule:
-    return Rule(f"a number {wanted}", lambda v: float(v) if _is_number(v) and allowed(v) else None)
-
-
-def label_text(label: Any) -> str:
-    """A label as it is written in settings and saved params, where 3 and 3.0 are the same."""
-    if isinstance(label, Integral) or (isinstance(label, float | np.floating) and float(label).is_integer()):
-        return str(int(label))
-    return str(label)
-
-
-def _thresholds(value: Any) -> dict[str, float] | None:
-    if not isinstance(value, Mapping):
-        return None
-    converted = {label_text(label): PROBABILITY.convert(p) for label, p in value.items()}
-    return None if None in converted.values() else converted
-
-
-POSITIVE = number("above 0", lambda v: v > 0)
-NOT_NEGATIVE = number("of at least 0", lambda v: v >= 0)
-PROBABILITY = number("from 0 to 1", lambda v: 0 <= v <= 1)
-
-RULES = {
-    "scaling": one_of("auto", *SCALINGS),
-    "distance": one_of(*DISTANCES),
-    "n_medoids": whole(1),
-    "sample_size": whole(1),
-    "rank": whole(1),
-    "n_groups": whole(1),
-    "reg_param": NOT_NEGATIVE,
-    "factor_reg_param": POSITIVE,
-    "latent_param": POSITIVE,
-    "global_param": NOT_NEGATIVE,
-    "local_param": NOT_NEGATIVE,
-    "solver": one_of("auto", "gram", "iterative"),
-    "max_iter": whole(1),
-    "tol": NOT_NEGATIVE,
-    "min_labels": whole(0),
-    "threshold": PROBABILITY,
-    "label_thresholds": Rule("a map from labels to numbers from 0 to 1", _thresholds),
-    "random_state": whole(),
-}
+MEDOID_PARAMS = ("distance", "n_medoids", "medoid_size", "sample_size")
+HEAD_PARAMS = (
+    *("rank", "n_groups", "reg_param", "factor_reg_param", "latent_param", "global_param", "local_param"),
+    *("solver", "max_iter", "tol"),
+)
+DECISION_PARAMS = ("decision_rule", "threshold", "label_thresholds", "min_labels")
 
 
 def spark_name(name: str) -> str:
-    """The Spark param for one of `RULES`; saved models use these names."""
+    """A param's name in Spark, in settings files and in saved models."""
     special = {"distance": "distanceMeasure", "random_state": "seed"}
     first, *rest = name.split("_")
     return special.get(name) or ("num" if first == "n" else first) + "".join(map(str.title, rest))
+
+
+def with_parameters(docstring: str, params: Mapping[str, tuple[Any, str]]) -> str:
+    """A class's docstring with a section that lists its params, each given as its default and its help."""
+    text, heading, examples = inspect.cleandoc(docstring).partition("\n\nExamples\n")
+    lines = "".join(f"\n{name} : default {default!r}\n    {help}" for name, (default, help) in params.items())
+    return f"{text}\n\nParameters\n----------{lines}{heading}{examples}"
+
+
+def check_param(name: str, value: Any) -> Any:
+    """`value` as plain Python, or an InputError that names the param and its rule."""
+    return PARAMS[name].rule.check(name, value)
+
+
+RULES = {name: spec.rule for name, spec in PARAMS.items()}
+from spark_miml.core.rules import label_text, number  # noqa: E402, F401

@@ -15,13 +15,14 @@ from spark_miml.core.data.bags import (
     NULL,
     RAGGED,
     Bags,
+    all_usable,
     offsets_of,
+    singletons,
     take_runs,
     unusable,
     wrong_value,
     wrong_width,
 )
-from spark_miml.core.data.blocks import dense
 
 
 def unpack_lists(lists: Any) -> tuple[Any, np.ndarray]:
@@ -39,13 +40,16 @@ def owners(offsets: np.ndarray, items: np.ndarray) -> np.ndarray:
 
 
 class _Numbers:
-    """A column of lists of numbers. Nulls among them become NaN."""
+    """A column of lists of numbers. Nulls among them become NaN, and float32 stays float32."""
 
     def __init__(self, lists: Any) -> None:
         items, self.offsets = unpack_lists(lists)
-        self.values = to_numpy(items).astype(np.float64, copy=False)
+        narrow = pa.types.is_floating(items.type) and items.type.bit_width <= 32
+        self.values: np.ndarray = to_numpy(items).astype(np.float32 if narrow else np.float64, copy=False)
 
     def faults(self) -> dict[int, str]:
+        if all_usable(self.values):
+            return {}
         items = np.flatnonzero(unusable(self.values))
         rows, first = np.unique(owners(self.offsets, items), return_index=True)
         return {
@@ -78,8 +82,19 @@ class VectorColumn:
             self.widths = np.diff(self._numbers.offsets)
         self.nbytes = 8 * np.diff(self._numbers.offsets)
         self.faults = self._numbers.faults()
+        if self._sparse.any():
+            self.faults |= dict.fromkeys(self._malformed().tolist(), "is a sparse vector with wrong indices")
         self.faults |= dict.fromkeys(np.flatnonzero(self.widths == 0).tolist(), EMPTY)
         self.faults |= dict.fromkeys(np.flatnonzero(to_numpy(column.is_null())).tolist(), NULL)
+
+    def _malformed(self) -> np.ndarray:
+        """The sparse rows whose indices do not rise, leave the width, or are not as many as the values."""
+        indices, counts = self._indices.values, np.diff(self._indices.offsets)
+        rows = np.repeat(np.arange(len(counts)), counts)
+        rises = np.append(True, (np.diff(indices) > 0) | (np.diff(rows) > 0))[: len(rows)]
+        wrong = counts != np.diff(self._numbers.offsets)
+        wrong[rows[~(rises & (indices >= 0) & (indices < self.widths[rows]))]] = True
+        return np.flatnonzero(wrong & self._sparse)
 
     def take(self, rows: np.ndarray) -> Any:
         width, is_sparse = int(self.widths[rows[0]]), self._sparse[rows]
@@ -92,18 +107,18 @@ class VectorColumn:
         indices[np.repeat(is_sparse, counts)] = self._indices.values[
             self._indices.positions(rows[is_sparse])[0]
         ]
-        return sparse.csr_array((values, indices, offsets), shape=(len(rows), width), copy=True)
+        return sparse.csr_array((values, indices, offsets), (len(rows), width), np.float64, copy=True)
 
 
 class BagColumn:
-    """Arrays of instances, with the same members as `VectorColumn`; `take` gives Bags."""
+    """Arrays of instances, with the members of `VectorColumn`; `take` gives Bags, sparse if a vector is."""
 
     def __init__(self, column: Any) -> None:
         items, self._offsets = unpack_lists(column)
         self._instances = instances = VectorColumn(items)
         sizes = np.diff(self._offsets)
         self.widths = np.append(instances.widths, 0)[self._offsets[:-1]]
-        self.nbytes = 8 * sizes * self.widths
+        self.nbytes = np.diff(offsets_of(instances.nbytes)[self._offsets])
         ragged = owners(self._offsets, np.flatnonzero(instances.widths != np.repeat(self.widths, sizes)))
         self.faults = dict.fromkeys(ragged.tolist(), RAGGED)
         rows = owners(self._offsets, np.array(list(instances.faults), np.int64))
@@ -114,7 +129,14 @@ class BagColumn:
 
     def take(self, rows: np.ndarray) -> Bags:
         positions, offsets = take_runs(self._offsets, rows)
-        return Bags(dense(self._instances.take(positions)), offsets)
+        return Bags(self._instances.take(positions), offsets)
+
+
+class SingletonColumn(VectorColumn):
+    """Feature vectors, each taken as a bag of one instance."""
+
+    def take(self, rows: np.ndarray) -> Bags:
+        return singletons(super().take(rows))
 
 
 def faults_at_width(column: BagColumn | VectorColumn, width: int) -> dict[int, str]:
@@ -156,3 +178,14 @@ def label_entries(column: Any) -> tuple[np.ndarray, np.ndarray, list[Any], dict[
 def positions_in(names: Sequence[Any], vocabulary: dict[Any, int]) -> np.ndarray:
     """Each name's position; -1 for one that the vocabulary lacks."""
     return np.array([vocabulary.get(name, -1) for name in names], np.int64)
+
+
+def label_signs(labels: Any, unknown: Any, vocabulary: dict[Any, int]) -> np.ndarray:
+    """Columns of label sets as rows × vocabulary: +1, -1, or 0 for unknown. Other labels are ignored."""
+    y = np.full((len(labels), len(vocabulary)), -1, np.int8)
+    for column, sign in ((unknown, 0), (labels, 1)):
+        rows, codes, found, _ = label_entries(column)
+        positions = positions_in(found, vocabulary)[codes]
+        y[rows[positions >= 0], positions[positions >= 0]] = sign
+    y[to_numpy(labels.is_null())] = 0
+    return y

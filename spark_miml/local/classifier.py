@@ -1,175 +1,179 @@
-"""MIMLSVM-GLOCAL as a scikit-learn estimator."""
+"""MIMLSVM-GLOCAL as scikit-learn estimators: for several labels a bag, and for one class a bag."""
 
 from __future__ import annotations
 
-import os
-import uuid
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
-from pathlib import Path
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import type_of_target
 
-from spark_miml.core.data.bags import Bags
-from spark_miml.core.data.blocks import row_slices
-from spark_miml.core.data.dataset import Dataset
-from spark_miml.core.distances.explain import key_instances
-from spark_miml.core.learners.glocal import Trained, train_on_bags
-from spark_miml.core.params import RULES, SEED, GlocalSettings, MedoidSettings, spark_name
-from spark_miml.core.selection.decisions import decide
+from spark_miml.core.data.form import positions_by_name
 from spark_miml.errors import InputError
-from spark_miml.io.storage.model_format import SavedStage, is_saved_stage, write_stage
-from spark_miml.io.storage.publish import LocalFileSystem, publishing
-from spark_miml.local.evaluation import evaluate
+from spark_miml.io.storage.model_format import SavedStage
+from spark_miml.local.estimator import GlocalEstimator
+from spark_miml.local.evaluation import default_score
 from spark_miml.local.labels import signs
 
-_STAGE = "MIMLGlocalModel"
+_USE_BAG_CLASSIFIER = "For one class a bag, use BagClassifier."
 
 
 # Not a ClassifierMixin: scikit-learn would then try to stratify folds, and refuse the NaN of unknown labels.
-class MIMLGlocalClassifier(BaseEstimator):
+class MIMLGlocalClassifier(GlocalEstimator):
     """`spark_miml.ml.MIMLGlocal` on one machine, with its params in snake_case.
 
-    After `fit`: `classes_` names the columns of every output, `summary_` tells what training chose, and
-    `feature_names_` is known for a model that was trained on Spark from named features.
+    A bag is a 2-D array, a scipy sparse matrix or a pandas DataFrame, with a row for each instance. After
+    `fit`, `classes_` names the columns of every output, `summary_` tells what training chose, and
+    `feature_names_` holds the features' names if they had any.
+
+    Examples
+    --------
+    >>> bags = [[[i % 2 * 5.0, i % 3 * 4.0], [0.0, i / 50]] for i in range(30)]
+    >>> Y = [[i % 2, i % 3 == 2] for i in range(30)]
+    >>> MIMLGlocalClassifier().fit(bags, Y).predict([[[5.0, 8.0], [0.0, 0.3]]])
+    array([[1, 1]])
     """
 
-    def __init__(
+    def fit(
         self,
+        bags: Any = None,
+        Y: Any = None,
+        label_names: Sequence[Any] | None = None,
+        sample_weight: Any = None,
         *,
-        scaling: str = MedoidSettings.scaling,
-        distance: str = MedoidSettings.distance,
-        n_medoids: int | None = None,
-        sample_size: int | None = None,
-        rank: int | None = None,
-        n_groups: int = GlocalSettings.n_groups,
-        reg_param: float | None = None,
-        factor_reg_param: float = GlocalSettings.factor_reg_param,
-        latent_param: float = GlocalSettings.latent_param,
-        global_param: float = GlocalSettings.global_param,
-        local_param: float = GlocalSettings.local_param,
-        solver: str = GlocalSettings.solver,
-        max_iter: int = GlocalSettings.max_iter,
-        tol: float = GlocalSettings.tol,
-        min_labels: int | None = None,
-        threshold: float | None = None,
-        label_thresholds: Mapping[Any, float] | None = None,
-        random_state: int | None = SEED,
-    ) -> None:
-        self.scaling = scaling
-        self.distance = distance
-        self.n_medoids = n_medoids
-        self.sample_size = sample_size
-        self.rank = rank
-        self.n_groups = n_groups
-        self.reg_param = reg_param
-        self.factor_reg_param = factor_reg_param
-        self.latent_param = latent_param
-        self.global_param = global_param
-        self.local_param = local_param
-        self.solver = solver
-        self.max_iter = max_iter
-        self.tol = tol
-        self.min_labels = min_labels
-        self.threshold = threshold
-        self.label_thresholds = label_thresholds
-        self.random_state = random_state
+        X: Any = None,
+        y: Any = None,
+    ) -> Self:
+        """`Y` is bags × labels: 1, 0, or NaN for unknown. `X` and `y` are other names for `bags` and `Y`.
 
-    def fit(self, bags: Sequence[Any], Y: Any, label_names: Sequence[Any] | None = None) -> Self:
-        """`Y` is bags × labels: 1, 0, or NaN for unknown. Unnamed labels are numbered from 0."""
-        params = self._checked_params()
-        packed, y = Bags.of(bags), signs(Y, "Y")
-        if len(y) != len(packed):
-            raise InputError(f"There are {len(packed)} bags, but Y has {len(y)} rows.")
-        names = _checked_names(label_names, y.shape[1])
-        order = sorted(range(len(names)), key=names.__getitem__)  # a model's labels are sorted
-        medoids, glocal = _gather(MedoidSettings, params), _gather(GlocalSettings, params)
-        data = Dataset.of(packed, y[:, order], [names[j] for j in order])
-        (trained,) = train_on_bags(data, medoids, [glocal], params.get("random_state", SEED))
-        label_type = {str: "string", int: "bigint", float: "double"}[type(names[0])]
-        state = {"featureNames": None, "labelType": label_type, "columnOrder": np.argsort(order).tolist()}
-        return self._adopt(trained, SavedStage(_STAGE, f"MIMLGlocal_{uuid.uuid4().hex[:12]}", {}, {}, state))
+        Labels are named by `label_names`, else by a DataFrame's columns, else numbered from 0. A
+        `sample_weight` of 2 acts as a second copy of the bag.
+        """
+        bags, Y = X if bags is None else bags, y if Y is None else Y
+        if bags is None:
+            raise InputError("There are no bags.")
+        one_dimensional = np.asarray(Y, dtype=object).ndim == 1
+        try:
+            matrix = signs(Y, "Y")
+        except InputError as error:
+            raise (InputError(f"{error} {_USE_BAG_CLASSIFIER}") if one_dimensional else error) from None
+        if one_dimensional:
+            warnings.warn(
+                f"A 1-D y is taken as one label, so outputs have one column. {_USE_BAG_CLASSIFIER}",
+                stacklevel=2,
+            )
+        if label_names is None and all(isinstance(name, str) for name in getattr(Y, "columns", [0])):
+            label_names = list(Y.columns)
+        return self._train(bags, matrix, _checked_names(label_names, matrix.shape[1]), sample_weight, False)
 
-    def decision_function(self, bags: Sequence[Any]) -> np.ndarray:
+    def decision_function(self, bags: Iterable[Any]) -> np.ndarray:
         """Scores, bags × labels."""
-        return self._scores(self._packed(bags))[:, self._columns]
+        return self._scores(bags)[:, self._columns]
 
-    def predict_proba(self, bags: Sequence[Any]) -> np.ndarray:
+    def predict_proba(self, bags: Iterable[Any]) -> np.ndarray:
         """Calibrated probabilities, bags × labels."""
-        scores = self._scores(self._packed(bags))
-        return self._trained.head.probabilities(scores)[:, self._columns]
+        scores = self._scores(bags)
+        return self._model.probabilities(scores)[:, self._columns]
 
-    def predict(self, bags: Sequence[Any]) -> np.ndarray:
+    def predict(self, bags: Iterable[Any]) -> np.ndarray:
         """A 0/1 matrix, bags × labels."""
-        return self._decide(self._scores(self._packed(bags)))[:, self._columns].astype(int)
+        return self._decide(self._scores(bags))[:, self._columns].astype(int)
 
-    def explain(self, bags: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
-        """Bags × labels: each predicted label's key instance and drop in score; -1 and NaN for the others."""
-        packed = self._packed(bags)
-        scores = self._scores(packed)
-        chosen = self._decide(scores)
-        positions, drops = key_instances(self._embedding, self._trained.head, packed, scores, chosen)
-        return np.where(chosen, positions, -1)[:, self._columns], np.where(chosen, drops, np.nan)[
-            :, self._columns
-        ]
+    def complete(self, bags: Iterable[Any], Y: Any) -> np.ndarray:
+        """Probabilities, bags × labels, given each bag's known labels, which come back as 1 or 0."""
+        bags = list(bags)
+        pieces, y = self._pieces(bags), signs(self._in_order(Y), "Y")
+        if y.shape != (len(bags), len(self.classes_)):
+            raise InputError(f"Y must be {len(bags)} × {len(self.classes_)}, bags × labels; it is {y.shape}.")
+        y, done = y[:, np.argsort(self._columns)], []
+        for piece in pieces:
+            done.append(
+                self._model.complete(piece, self._model.scores(piece, self._workers()), y[: len(piece)])
+            )
+            y = y[len(piece) :]
+        return np.concatenate(done)[:, self._columns]
 
-    def score(self, bags: Sequence[Any], Y: Any) -> float:
-        """Label-ranking average precision, over the known entries."""
+    def score(self, bags: Iterable[Any], Y: Any, sample_weight: Any = None) -> float:
+        """Label-ranking average precision over the known entries; with one label, the ROC curve's area."""
         scores = self.decision_function(bags)
-        return evaluate(Y, scores, scores >= 0)["averagePrecision"]
+        return default_score(self._in_order(Y), scores, sample_weight)
 
-    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """Write a folder that `load_model` and `MIMLGlocalModel.load` both open."""
-        check_is_fitted(self)
-        origin, own = self._origin, set(map(spark_name, RULES))
-        params = {name: value for name, value in origin.params.items() if name not in own}
-        params |= {spark_name(name): value for name, value in self._checked_params().items()}
-        state = {**(origin.state or {}), **self._trained.to_state()}
-        with publishing(LocalFileSystem(), os.fspath(path), overwrite, is_saved_stage) as staging:
-            write_stage(SavedStage(_STAGE, origin.uid, params, origin.default_params, state), Path(staging))
+    def _in_order(self, Y: Any) -> Any:
+        """A DataFrame's labels, matched by name if the model's have names."""
+        names = list(getattr(Y, "columns", [0]))
+        if self.classes_.dtype.kind != "U" or not all(isinstance(name, str) for name in names):
+            return Y
+        return Y.iloc[:, positions_by_name(self.classes_.tolist(), names, "Y lacks the model's label")]
 
-    @classmethod
-    def _from_saved(cls, saved: SavedStage) -> Self:
-        assert saved.state is not None
-        values = saved.default_params | saved.params
-        model = cls(**{name: values[spark_name(name)] for name in RULES if spark_name(name) in values})
-        return model._adopt(Trained.from_state(saved.state), saved)
 
-    def _adopt(self, trained: Trained, origin: SavedStage) -> Self:
-        """`origin` keeps what only Spark uses, such as column names, for when the model is saved."""
-        assert trained.embedding
-        assert origin.state
-        self._trained, self._embedding, self._origin = trained, trained.embedding, origin
-        self._columns = np.array(origin.state.get("columnOrder") or range(len(trained.labels)))
-        self.classes_ = np.array(trained.labels)[self._columns]
-        self.summary_ = trained.summary
-        self.feature_names_ = origin.state["featureNames"]
+class BagClassifier(ClassifierMixin, GlocalEstimator):
+    """The same method for one class a bag, as a true scikit-learn classifier.
+
+    Classes may be texts, whole numbers or booleans. With two classes, `threshold` is the probability from
+    which the second is predicted.
+
+    Examples
+    --------
+    >>> bags = [[[i % 2 * 5.0, 1.0], [0.0, i / 50]] for i in range(30)]
+    >>> BagClassifier().fit(bags, ["quiet", "loud"] * 15).predict([[[5.0, 1.0], [0.0, 0.3]]]).tolist()
+    ['loud']
+    """
+
+    def fit(self, X: Iterable[Any], y: Any, sample_weight: Any = None) -> Self:
+        """`X` holds the bags, and `y` the class of each. A `sample_weight` of 2 acts as a second copy."""
+        y = np.asarray(y)
+        y = y.ravel() if y.shape[1:] == (1,) else y
+        try:
+            kind = type_of_target(y)
+        except (TypeError, ValueError):
+            kind = "missing or mixed"
+        if kind not in ("binary", "multiclass"):
+            raise InputError(
+                f"y must hold one class for each bag, and its values are {kind}. For several labels a "
+                "bag, or unknown ones, use MIMLGlocalClassifier."
+            )
+        classes, codes = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise InputError("y must hold at least two classes.")
+        names = _checked_names((classes.astype(int) if y.dtype == bool else classes).tolist(), len(classes))
+        self._train(
+            X,
+            np.where(codes[:, None] == np.arange(len(classes)), 1, -1).astype(np.int8),
+            names,
+            sample_weight,
+            True,
+        )
+        if y.dtype == bool:
+            self._adopt(
+                self._model, replace(self._origin, state={**(self._origin.state or {}), "classType": "bool"})
+            )
         return self
 
-    def _checked_params(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in RULES}
-        return {name: RULES[name].check(name, value) for name, value in values.items() if value is not None}
+    def predict(self, X: Iterable[Any]) -> np.ndarray:
+        """The class of each bag."""
+        chosen = self._decide(self._scores(X))
+        return self.classes_[chosen.argmax(axis=1)]
 
-    def _packed(self, bags: Sequence[Any]) -> Bags:
-        if not hasattr(self, "classes_"):
-            check_is_fitted(self)
-        return Bags.of(bags, self._embedding.scaler.width)
+    def predict_proba(self, X: Iterable[Any]) -> np.ndarray:
+        """Bags × classes; each row sums to 1."""
+        scores = self._scores(X)
+        return self._model.probabilities(scores)
 
-    def _scores(self, bags: Bags) -> np.ndarray:
-        pieces = row_slices(len(bags), len(self._embedding.medoids))
-        return np.concatenate([self._trained.head.scores(self._embedding(bags[rows])) for rows in pieces])
-
-    def _decide(self, scores: np.ndarray) -> np.ndarray:
-        trained, params = self._trained, self._checked_params()
-        cuts = trained.head.cuts(trained.labels, params.get("threshold"), params.get("label_thresholds"))
-        return decide(scores, cuts, params.get("min_labels", trained.min_labels))
+    def decision_function(self, X: Iterable[Any]) -> np.ndarray:
+        """The logarithms of the probabilities; with two classes, the log-odds of the second."""
+        logs = np.log(np.maximum(self.predict_proba(X), 1e-300))
+        return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
 
 
-def _gather(settings: Any, params: dict[str, Any]) -> Any:
-    return settings(**{each.name: params[each.name] for each in fields(settings) if each.name in params})
+def classifier_from(saved: SavedStage) -> MIMLGlocalClassifier | BagClassifier:
+    """The estimator for a saved `MIMLGlocalModel`."""
+    assert saved.state
+    if saved.state["model"].get("one_class"):
+        return BagClassifier._from_saved(saved)
+    return MIMLGlocalClassifier._from_saved(saved)
 
 
 def _checked_names(label_names: Sequence[Any] | None, count: int) -> list[Any]:

@@ -28,3 +28,12 @@ def number_matrix(values: Any, name: str) -> np.ndarray:
             f"{name} must be a matrix of numbers, with a row for each bag and a column for each label."
         )
     return matrix.reshape(len(matrix), -1)
+
+
+def checked_weights(sample_weight: Any, count: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = number_matrix(sample_weight, "sample_weight")
+    if weights.shape != (count, 1) or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise InputError(f"sample_weight must hold a finite number of at least 0 for each of {count:,} bags.")
+    return weights.ravel()

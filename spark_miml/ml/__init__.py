@@ -1,9 +1,14 @@
 """Spark ML stages for bags with several labels."""
 
+from spark_miml.ml.assembler import BagAssembler
 from spark_miml.ml.baselines import (
+    M3MIML,
+    MIMLKNN,
     MIMLSVM,
+    M3MIMLModel,
     MIMLBoost,
     MIMLBoostModel,
+    MIMLKNNModel,
     MIMLSVMModel,
     MIMLSVMPlus,
     MIMLSVMPlusModel,
@@ -12,10 +17,12 @@ from spark_miml.ml.classification import Glocal, GlocalModel, MIMLGlocal, MIMLGl
 from spark_miml.ml.clustering import BagKMedoids, BagKMedoidsModel
 from spark_miml.ml.distances import pairwise_distances
 from spark_miml.ml.evaluation import MIMLEvaluator
-from spark_miml.ml.feature import BagAssembler, InstanceScaler, InstanceScalerModel
+from spark_miml.ml.feature import InstanceScaler, InstanceScalerModel
 from spark_miml.ml.nearest import nearest_bags
 
 __all__ = [
+    "M3MIML",
+    "MIMLKNN",
     "MIMLSVM",
     "BagAssembler",
     "BagKMedoids",
@@ -24,11 +31,13 @@ __all__ = [
     "GlocalModel",
     "InstanceScaler",
     "InstanceScalerModel",
+    "M3MIMLModel",
     "MIMLBoost",
     "MIMLBoostModel",
     "MIMLEvaluator",
     "MIMLGlocal",
     "MIMLGlocalModel",
+    "MIMLKNNModel",
     "MIMLSVMModel",
     "MIMLSVMPlus",
     "MIMLSVMPlusModel",

@@ -1,50 +1,81 @@
-"""What all multi-label classifiers share: label columns in, scores and predicted labels out."""
+"""What all classifiers share: their columns, their training, and the one way that their models score."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Self, TypeVar
 
-import numpy as np
-import pyarrow as pa
 from pyspark.sql import Column, DataFrame
-from pyspark.sql.types import ArrayType, DoubleType, StructType
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, DataType, DoubleType, StringType
 
-from spark_miml.core.data.dataset import Dataset
-from spark_miml.core.selection.decisions import best_first, decide
-from spark_miml.io.arrow import lists, matrix_rows
+from spark_miml.core.learners.table import LEARNERS
+from spark_miml.core.model import Model
+from spark_miml.core.params import DECISION_PARAMS, HEAD_PARAMS, Settings, spark_name
+from spark_miml.core.summary import Summary
 from spark_miml.io.schema.bag_table import LABEL_NAMES_KEY
-from spark_miml.ml.columns import LabelType, find, label_field, label_sets
-from spark_miml.ml.params import ClassifierParams, LabelParams
-from spark_miml.ml.stage import BaseEstimator, BaseModel, Output, RowStage, vector_output
-
-DOUBLES = ArrayType(DoubleType())
+from spark_miml.ml import columns
+from spark_miml.ml.columns import LabelType, as_text, find, label_field, label_sets
+from spark_miml.ml.params import OPTIONAL_COLUMN, LabelParams, Setting
+from spark_miml.ml.predictions import OUTPUT_PARAMS, Predictions
+from spark_miml.ml.shared_fits import SharedFits
+from spark_miml.ml.stage import BaseEstimator, BaseModel, Learned, RowStage
+from spark_miml.rdd.predictions import Predictor
 
 
 def label_columns(stage: LabelParams, df: DataFrame, kind: LabelType) -> dict[str, Column]:
     """The stage's `labels` and, if there is one, `unknown` column."""
-    columns = {"labels": label_sets(df, stage.getLabelCol(), kind)}
+    found = {"labels": label_sets(df, stage.getLabelCol(), kind)}
     unknown = stage.getUnknownLabelsCol()
     if unknown and (stage.isSet("unknownLabelsCol") or find(df, unknown)):
-        columns["unknown"] = label_sets(df, unknown, kind)
-    return columns
+        found["unknown"] = label_sets(df, unknown, kind)
+    return found
 
 
-class ClassifierStage(ClassifierParams, RowStage):
+class ClassifierStage(LabelParams, RowStage):
+    """`class X(ClassifierStage, method=name)` gives a stage the params of that entry of LEARNERS."""
+
+    _method: ClassVar[str]
+
+    weightCol = Setting("a column of weights; 2 acts as a second copy of the row", "", OPTIONAL_COLUMN, True)
+
+    def __init_subclass__(cls, method: str = "") -> None:
+        if method:
+            cls._method = method
+        super().__init_subclass__(LEARNERS[method].params if method else None)
+
+    def _settings(self) -> Settings:
+        return LEARNERS[self._method].settings(**self._values())
+
+    def _column(self, param: str) -> str:
+        """The value of a param that names a column; '' if it is off, or if this stage lacks it."""
+        return self.getOrDefault(param) if self.hasParam(param) else ""
+
     def _output_names(self) -> list[str]:
-        return [self.getRawPredictionCol(), self.getPredictionCol()]
+        return list(map(self._column, OUTPUT_PARAMS))
 
 
-class ClassifierModel(ClassifierStage, BaseModel):
-    """`_learned` also has `labels` and the default `min_labels`."""
-
+class ClassifierModel(ClassifierStage, BaseModel[Model]):
     _label_type = LabelType("string")
 
     @property
     def labels(self) -> list[Any]:
         """The labels, sorted, in the order of the scores."""
         return list(self._learned.labels)
+
+    @property
+    def oneClass(self) -> bool:
+        """Whether it was trained on one class a bag, so that `prediction` is one class too."""
+        return self._learned.one_class
+
+    @property
+    def hasSummary(self) -> bool:
+        return self._state is not None
+
+    @property
+    def summary(self) -> Summary:
+        """What training chose and how it went. It survives saving."""
+        return self._learned.summary
 
     def _to_state(self) -> dict[str, Any]:
         return {**super()._to_state(), "labelType": self._label_type.name}
@@ -53,41 +84,52 @@ class ClassifierModel(ClassifierStage, BaseModel):
         super()._restore(state)
         self._label_type = LabelType(state["labelType"])
 
-    def _decider(self, cuts: Any = 0.0) -> Callable[[np.ndarray], tuple[np.ndarray, list[Any]]]:
-        """From scores to the predicted labels' mask, and the arrays for `_decision_fields`."""
-        labels = self.labels
-        min_labels = self._learned.min_labels if self.getMinLabels() is None else self.getMinLabels()
-
-        def decider(scores: np.ndarray) -> tuple[np.ndarray, list[Any]]:
-            chosen = decide(scores, cuts, min_labels)
-            positions, offsets = best_first(scores, chosen)
-            return chosen, [matrix_rows(scores), lists(pa.array(labels).take(positions), offsets)]
-
-        return decider
-
-    def _decision_fields(self) -> StructType:
-        return StructType().add("scores", DOUBLES).add("predicted", ArrayType(self._label_type.carrier))
-
-    def _predicted(self, result: Column) -> Column:
-        return result["predicted"].cast(f"array<{self._label_type.name}>")
-
-    def _label_vector(self, name: str, source: str) -> Output:
-        return vector_output(name, source, len(self.labels), {LABEL_NAMES_KEY: self.labels})
-
-    def _decision_outputs(self) -> list[Output]:
-        return [
-            self._label_vector(self.getRawPredictionCol(), "scores"),
-            Output(self.getPredictionCol(), self._predicted),
-        ]
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        names = {param: name for param in OUTPUT_PARAMS if (name := self._column(param))}
+        model, settings, kind = self._learned, self._settings(), self._label_type
+        model.probability_thresholds(settings)  # a mistake is refused here, and not on a worker
+        predictions = Predictions(model, kind, names)
+        fields = predictions.fields()
+        others: list[tuple[Column, DataType]] = []
+        if "completed" in fields.names:
+            model.require_completion()
+            sets = ArrayType(kind.carrier)
+            given = {"unknown": F.lit(None).cast(sets)} | label_columns(self, dataset, kind)
+            group = as_text(dataset, self.getGroupCol(), required=False)
+            others = [(given["labels"], sets), (given["unknown"], sets), (group, StringType())]
+        outputs = predictions.columns(others[0][0] if others else None)
+        predictor = Predictor(model, settings, fields.names)
+        return self._add_columns(dataset, predictor, fields, 4 * len(model.labels), outputs, others)
 
 
 M = TypeVar("M", bound=ClassifierModel)
 
 
 class Classifier(ClassifierStage, BaseEstimator[M]):
-    def _labelled_data(self, df: DataFrame, **columns: Column) -> AbstractContextManager[Dataset]:
+    def _fit(self, dataset: DataFrame) -> M:
+        return self._fit_together(dataset, [self])[0]
+
+    def fitMultiple(self, dataset: DataFrame, paramMaps: Sequence[Any]) -> Iterator[tuple[int, M]]:
+        """A thread-safe iterator of (index, model). Maps that differ only in GLOCAL's params share work."""
+        stages = [self.copy(each) for each in paramMaps]
+        return SharedFits(
+            stages, lambda stage: stage._shared_work(), lambda batch: batch[0]._fit_together(dataset, batch)
+        )
+
+    def _shared_work(self) -> str:
+        """The params that decide everything before GLOCAL."""
+        later = set(map(spark_name, (*DECISION_PARAMS, *(HEAD_PARAMS if self.hasParam("solver") else ()))))
+        return repr([self.getOrDefault(param) for param in self.params if param.name not in later])
+
+    def _fit_together(self, df: DataFrame, stages: Sequence[Self]) -> list[M]:
         self._input(df)
+        grid = [stage._settings() for stage in stages]
         found, kind = label_field(df, self.getLabelCol())
+        selected = label_columns(self, df, kind)
+        if self._column("groupCol"):
+            selected["group"] = as_text(df, self.getGroupCol(), required=True)
+        if self.getWeightCol():
+            selected["weight"] = columns.weights(df, self.getWeightCol())
         # Labels that a file declares count even if no row has them, unless the column was since recoded.
         declared = [
             each
@@ -96,9 +138,12 @@ class Classifier(ClassifierStage, BaseEstimator[M]):
         ]
         if isinstance(kind.carrier, DoubleType):
             declared = list(map(float, declared))
-        return self._training_data(df, declared, **label_columns(self, df, kind), **columns)
+        with self._training_data(df, declared, **selected) as data:
+            columns.refuse_indicator_vectors(df, found.name, data.labels)
+            models = LEARNERS[self._method].train(data, grid, columns.is_scalar(found))
+        return [stage._model(df, model) for stage, model in zip(stages, models, strict=True)]
 
-    def _model(self, df: DataFrame, learned: Any, width: int) -> M:
-        model = super()._model(df, learned, width)
+    def _model(self, df: DataFrame, learned: Learned) -> M:
+        model = super()._model(df, learned)
         model._label_type = label_field(df, self.getLabelCol())[1]
         return model

@@ -10,6 +10,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from spark_miml.core.data.form import positions_by_name
+from spark_miml.core.rules import label_text
 from spark_miml.errors import InputError, suggestion
 from spark_miml.io.schema.bag_table import FEATURE_NAMES
 from spark_miml.io.spark.frames import column
@@ -69,14 +71,9 @@ class Input:
         """The width that rows must have for a model with these features, and where those features are."""
         if not names or not self.feature_names or list(names) == self.feature_names:
             return width, None
-        positions = {name: i for i, name in enumerate(self.feature_names)}
-        for name in names:
-            if name not in positions:
-                hint = suggestion(name, positions.keys() - set(names))
-                raise InputError(f"The bags lack the model's feature {name!r}.{hint}")
-        if len(positions) < len(self.feature_names) or len(set(names)) < len(names):
-            raise InputError("The features are in another order than at training, and some share a name.")
-        return len(positions), np.array([positions[name] for name in names])
+        return len(self.feature_names), positions_by_name(
+            names, self.feature_names, "The bags lack the model's feature"
+        )
 
 
 def _vector(kind: T.DataType) -> tuple[Any, T.DataType] | None:
@@ -125,20 +122,54 @@ class LabelType:
         return T.LongType() if self.name.endswith("int") else T.DoubleType()
 
 
+def is_scalar(found: T.StructField) -> bool:
+    """Whether a column of labels holds one class in each row, and not a set."""
+    return isinstance(found.dataType, T.StringType | T.NumericType)
+
+
 def label_field(df: DataFrame, name: str) -> tuple[T.StructField, LabelType]:
-    expected = "array<string> or array<number>"
+    expected = "array<string> or array<number> (or string or number, for one class a row)"
     found = field(df, name, expected)
-    element = getattr(found.dataType, "elementType", None)
+    element = found.dataType if is_scalar(found) else getattr(found.dataType, "elementType", None)
     if not isinstance(element, T.StringType | T.NumericType):
         raise wrong_type(found, expected)
     return found, LabelType("string" if isinstance(element, T.StringType) else element.simpleString())
 
 
 def label_sets(df: DataFrame, name: str, like: LabelType) -> Column:
-    """A column of label sets that must be of the same kind, text or numbers, as `like`."""
+    """A column of label sets that must be of the same kind, text or numbers, as `like`.
+
+    One class becomes a set of one label.
+    """
     expected = "array<string>" if like.name == "string" else "array<number>"
     found = field(df, name, expected)
     untyped = isinstance(getattr(found.dataType, "elementType", found.dataType), T.NullType)
     if not untyped and (label_field(df, name)[1].name == "string") != (like.name == "string"):
         raise wrong_type(found, expected)
-    return column(found.name).cast(T.ArrayType(like.carrier))
+    values = column(found.name)
+    return (F.when(values.isNotNull(), F.array(values)) if is_scalar(found) else values).cast(
+        T.ArrayType(like.carrier)
+    )
+
+
+def refuse_indicator_vectors(df: DataFrame, name: str, used_labels: Iterable[Any]) -> None:
+    """Refuse labels written as [1, 0, 0]. It costs a job only if `used_labels` are just 0 and 1, or ±1."""
+    found, used = label_field(df, name)[0], set(map(label_text, used_labels))
+    if is_scalar(found) or not (used <= {"0", "1"} or used <= {"-1", "1"}):
+        return
+    values = column(found.name)
+    rows = [tuple(row[0]) for row in df.select(values).where(values.isNotNull()).limit(1000).collect()]
+    # As sets, such rows would repeat a label, or all be the same.
+    lengths, sets = set(map(len, rows)), set(map(frozenset, rows))
+    if len(lengths) == 1 and (max(lengths) > min(map(len, sets)) or len(sets) < len(set(rows))):
+        raise InputError(
+            f"Column {found.name!r} holds indicator vectors, such as {list(rows[0])}. It must list the "
+            "labels that apply instead, by name or by number: [0, 2] for [1, 0, 1]."
+        )
+
+
+def weights(df: DataFrame, name: str) -> Column:
+    found = field(df, name, "number")
+    if not isinstance(found.dataType, T.NumericType):
+        raise wrong_type(found, "number")
+    return column(found.name).cast("double")

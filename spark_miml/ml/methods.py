@@ -4,30 +4,26 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from spark_miml.core.params import MedoidSettings
 from spark_miml.errors import InputError
 from spark_miml.io.spark.hadoop import FileSystem
 from spark_miml.io.storage.model_format import is_saved_stage
 from spark_miml.io.storage.publish import check_target
-from spark_miml.ml.baselines import MIMLSVM, MIMLBoost, MIMLSVMPlus
+from spark_miml.ml.baselines import M3MIML, MIMLKNN, MIMLSVM, MIMLBoost, MIMLSVMPlus
 from spark_miml.ml.classification import MIMLGlocal
-from spark_miml.ml.classifier import Classifier
+from spark_miml.ml.classifier import Classifier, ClassifierModel
 from spark_miml.ml.persistence import fetch_stage
 
 METHODS: dict[str, type[Classifier[Any]]] = {
-    "glocal": MIMLGlocal,
-    "svm": MIMLSVM,
-    "svm+": MIMLSVMPlus,
-    "boost": MIMLBoost,
+    stage._method: stage for stage in (MIMLGlocal, MIMLSVM, MIMLSVMPlus, MIMLBoost, MIMLKNN, M3MIML)
 }
 
 
-def check_params(estimator: Any) -> None:
+def check_params(estimator: Classifier[Any]) -> None:
     """Refuse params that contradict each other."""
-    estimator._gather(MedoidSettings)
+    estimator._settings()
 
 
-def load_model(path: str) -> Any:
+def load_model(path: str) -> ClassifierModel:
     """The saved model of any of `METHODS`."""
     saved = fetch_stage(SparkSession.active(), path)
     classes = {each._model_class.__name__: each._model_class for each in METHODS.values()}

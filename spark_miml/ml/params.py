@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
-from dataclasses import fields
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
 from pyspark.ml.param import Param, Params
 
-from spark_miml.core.params import RULES, SEED, GlocalSettings, MedoidSettings, Rule, one_of, spark_name
+from spark_miml.core.params import PARAMS, ParamSpec, Settings, spark_name, with_parameters
+from spark_miml.core.rules import Rule, one_of
 from spark_miml.errors import InputError, suggestion
 
-S = TypeVar("S")
+_VECTORS_FROM_WIDTH = 2**15  # as an array, such an instance takes a quarter of a megabyte
 
 COLUMN = Rule("a column name", lambda v: v if isinstance(v, str) and v else None)
 OPTIONAL_COLUMN = Rule("a column name, or '' for none", lambda v: v if isinstance(v, str) else None)
@@ -39,32 +39,38 @@ class Setting(Param[Any]):
             setattr(owner, method, accessor)
 
 
-def _shared(name: str, doc: str, defaults: type | None = None) -> Setting:
-    """A param that `local` has too, under `name`."""
-    return Setting(doc, getattr(defaults, name, None), RULES[name], for_training=defaults is not None)
-
-
 class StageParams(Params):
-    """The base of every stage. Setting a param to None restores its default."""
+    """The base of every stage. Setting a param to None restores its default.
+
+    `class X(StageParams, params=...)` gives a stage some of `core`'s params, under their Spark names.
+    """
 
     def __init__(self, **params: Any) -> None:
         super().__init__()
-        self._setDefault(**{setting.name: setting.default for setting in self._settings()})
+        self._setDefault(**{setting.name: setting.default for setting in self._declared()})
         self.setParams(**params)
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, params: Mapping[str, ParamSpec] | None = None) -> None:
         super().__init_subclass__()
+        for name, spec in (params or {}).items():
+            setting = Setting(spec.help, spec.default, spec.rule, spec.for_training)
+            setattr(cls, spark_name(name), setting)
+            setting.__set_name__(cls, spark_name(name))
         keyword = inspect.Parameter.KEYWORD_ONLY
-        parameters = [inspect.Parameter(each.name, keyword, default=each.default) for each in cls._settings()]
+        parameters = [inspect.Parameter(each.name, keyword, default=each.default) for each in cls._declared()]
         cls.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        if cls.__doc__ and "Parameters\n" not in cls.__doc__:
+            cls.__doc__ = with_parameters(
+                cls.__doc__, {each.name: (each.default, each.doc) for each in cls._declared()}
+            )
 
     @classmethod
-    def _settings(cls) -> list[Setting]:
+    def _declared(cls) -> list[Setting]:
         return [value for _, value in inspect.getmembers_static(cls) if isinstance(value, Setting)]
 
     def setParams(self, **params: Any) -> Self:
         """Sets params by name."""
-        names = [setting.name for setting in self._settings()]
+        names = [setting.name for setting in self._declared()]
         for name in params:
             if name not in names:
                 raise InputError(f"{type(self).__name__} has no param {name!r}.{suggestion(name, names)}")
@@ -83,12 +89,14 @@ class StageParams(Params):
                 self._paramMap[self.getParam(name)] = value
         return self
 
-    def _gather(self, settings: type[S]) -> S:
-        """One of `core`'s settings from the params of the same names."""
-        names = {each.name: spark_name(each.name) for each in fields(settings)}  # type: ignore[arg-type]
-        return settings(
-            **{key: self.getOrDefault(name) for key, name in names.items() if self.hasParam(name)}
-        )
+    def _values(self) -> dict[str, Any]:
+        """The values of this stage's params of `core`, under the names that they have there."""
+        return {
+            name: self.getOrDefault(spark_name(name)) for name in PARAMS if self.hasParam(spark_name(name))
+        }
+
+    def _settings(self) -> Settings:
+        return Settings(**self._values())
 
     if TYPE_CHECKING:
 
@@ -113,7 +121,11 @@ class BagParams(RowParams):
 
 
 class LabelParams(StageParams):
-    labelCol = Setting("the column of the labels that apply; null where nothing is known", "labels", COLUMN)
+    labelCol = Setting(
+        "the column of the labels that apply, or of the one class; null where nothing is known",
+        "labels",
+        COLUMN,
+    )
     unknownLabelsCol = Setting(
         "the column of the labels that nobody checked; used if present", "unknownLabels", OPTIONAL_COLUMN
     )
@@ -123,53 +135,15 @@ class LabelParams(StageParams):
     )
 
 
-class SeedParams(StageParams):
-    seed = Setting("the random seed", SEED, RULES["random_state"], for_training=True)
-
-
-class ClassifierParams(RowParams, LabelParams, SeedParams):
-    minLabels = _shared(
-        "min_labels",
-        "the fewest labels to predict; unset, 1 if every training row has one of several, else 0",
+class OutputTypeParams(StageParams):
+    outputType = Setting(
+        "whether the instances that come out are arrays or vectors, which stay sparse; auto, arrays unless "
+        f"they are {_VECTORS_FROM_WIDTH:,} wide or more",
+        "auto",
+        one_of("auto", "array", "vector"),
     )
 
-
-class DistanceParams(StageParams):
-    distanceMeasure = _shared("distance", "the Hausdorff distance between bags", MedoidSettings)
-
-
-class MedoidParams(BagParams, DistanceParams, SeedParams):
-    numMedoids = _shared("n_medoids", "the number of medoids; unset, chosen from the data", MedoidSettings)
-    sampleSize = _shared(
-        "sample_size",
-        "the bags among which all distances are computed; unset, chosen from the data",
-        MedoidSettings,
-    )
-
-
-class ScalingParams(StageParams):
-    scaling = _shared("scaling", "how instances are scaled", MedoidSettings)
-
-
-class GlocalParams(ClassifierParams):
-    rank = _shared(
-        "rank", "the number of latent labels; unset, the number of labels up to a cap", GlocalSettings
-    )
-    numGroups = _shared(
-        "n_groups", "the number of groups with label correlations of their own", GlocalSettings
-    )
-    groupCol = Setting("a column that gives the groups, instead of numGroups", "", OPTIONAL_COLUMN, True)
-    regParam = _shared("reg_param", "the ridge weight α; unset, chosen from the data", GlocalSettings)
-    factorRegParam = _shared("factor_reg_param", "the weight μ on the label factors", GlocalSettings)
-    latentParam = _shared("latent_param", "the weight λ that ties latent labels to features", GlocalSettings)
-    globalParam = _shared("global_param", "the weight λ₃ of global label correlation", GlocalSettings)
-    localParam = _shared("local_param", "the weight λ₄ of label correlation within groups", GlocalSettings)
-    solver = _shared("solver", "whether covariances are stored or applied by the workers", GlocalSettings)
-    maxIter = _shared("max_iter", "the most rounds of optimisation", GlocalSettings)
-    tol = _shared("tol", "stop when a round lowers the objective by no more than this share", GlocalSettings)
-    threshold = _shared("threshold", "the probability from which a label is predicted; unset, from score 0")
-    labelThresholds = _shared("label_thresholds", "thresholds for single labels, as a map from label")
-    probabilityCol = Setting(
-        "the column of probabilities, in the order of the labels", "probability", OPTIONAL_COLUMN
-    )
-    labelProbabilitiesCol = Setting("a column for a map from label to probability", "", OPTIONAL_COLUMN)
+    def _gives_vectors(self, width: int) -> bool:
+        return self.getOutputType() == "vector" or (
+            self.getOutputType() == "auto" and width >= _VECTORS_FROM_WIDTH
+        )

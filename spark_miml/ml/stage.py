@@ -6,15 +6,17 @@ import uuid
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from pyspark.ml import Estimator, Model
 from pyspark.ml.functions import array_to_vector
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import StructType
+from pyspark.sql.types import DataType, StringType, StructType
 
 from spark_miml.core.data.dataset import Dataset
+from spark_miml.core.data.form import Form
+from spark_miml.core.state import from_state, to_state
 from spark_miml.errors import InputError
 from spark_miml.ml.columns import Input, as_text, bag_input, require_free
 from spark_miml.ml.params import RowParams
@@ -38,31 +40,43 @@ class RowStage(RowParams, Persistent):
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputColumn:
     name: str
     value: Callable[[Column], Column]  # from the struct that the workers return
     metadata: dict[str, Any] = field(default_factory=dict)
 
 
-def vector_output(name: str, source: str, size: int, metadata: dict[str, Any] | None = None) -> Output:
+def vector_output(name: str, source: str, size: int, metadata: dict[str, Any] | None = None) -> OutputColumn:
     def value(result: Column) -> Column:
         return F.when(result[source].isNotNull(), array_to_vector(result[source]))
 
-    return Output(name, value, {"ml_attr": {"num_attrs": size}, **(metadata or {})})
+    return OutputColumn(name, value, {"ml_attr": {"num_attrs": size}, **(metadata or {})})
 
 
-class BaseModel(RowStage, Model):
-    """`_learned` is an object of `core` with `to_state`; `_learned_class` has `from_state`."""
+class Learned(Protocol):
+    @property
+    def form(self) -> Form: ...
 
-    _learned_class: Any
-    _state: Any = None
+
+L = TypeVar("L", bound=Learned)
+
+
+class BaseModel(RowStage, Model, Generic[L]):
+    """`_learned` is what `core` trained: a `@saved` dataclass with a `form`."""
+
+    _state: L | None = None
     _feature_names: list[str] | None = None
 
     @property
-    def _learned(self) -> Any:
+    def _learned(self) -> L:
         if self._state is None:
             raise InputError(f"This {type(self).__name__} is empty. Get one from fit() or load().")
         return self._state
+
+    @property
+    def numFeatures(self) -> int:
+        """The width of the instances that it takes."""
+        return self._learned.form.input_width
 
     @property
     def featureNames(self) -> list[str] | None:
@@ -71,37 +85,36 @@ class BaseModel(RowStage, Model):
 
     def setParams(self, **params: Any) -> Self:
         """Sets params by name. Those that only act in training cannot change."""
-        for setting in self._settings():
+        for setting in self._declared():
             if setting.for_training and setting.name in params:
                 raise InputError(f"{setting.name} acts in training, so a trained model cannot change it.")
         return super().setParams(**params)
 
     def _to_state(self) -> dict[str, Any]:
-        return {**self._learned.to_state(), "featureNames": self._feature_names}
+        return {"model": to_state(self._learned), "featureNames": self._feature_names}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self._state, self._feature_names = self._learned_class.from_state(state), state["featureNames"]
+        self._state, self._feature_names = from_state(state["model"]), state["featureNames"]
 
     def _add_columns(
         self,
         df: DataFrame,
-        width: int,
-        compute: Callable[[Any], Sequence[Any]],
+        compute: Callable[..., Sequence[Any]],
         fields: StructType,
         values_per_row: int,
-        outputs: Sequence[Output],
+        outputs: Sequence[OutputColumn],
+        others: Sequence[tuple[Column, DataType]] = (),
     ) -> DataFrame:
-        """Lazily run `compute` once on each row. It must capture plain values, never the stage."""
+        """Lazily run `compute` once on each row's bag and `others`. It must never capture the stage."""
         require_free(df, self._output_names())
         source, handle_invalid = self._input(df), self.getHandleInvalid()
-        width, columns = source.match(width, self._feature_names)
+        width, columns = source.match(self._learned.form.input_width, self._feature_names)
         function = RowFunction(
             compute, fields, values_per_row, source.bags, width, columns, handle_invalid == "error"
         )
         work = f"spark_miml_{uuid.uuid4().hex[:8]}"
-        df = df.withColumn(
-            work, apply_to_rows(df.sparkSession, function, self._ids(df), source.values, source.kind)
-        )
+        arguments = [(self._ids(df), StringType()), (source.values, source.kind), *others]
+        df = df.withColumn(work, apply_to_rows(df.sparkSession, function, arguments))
         if handle_invalid == "skip":
             df = df.where(F.col(work)[fields[0].name].isNotNull())
         inputs = df.columns
@@ -112,7 +125,7 @@ class BaseModel(RowStage, Model):
         return df.drop(work)
 
 
-M = TypeVar("M", bound=BaseModel)
+M = TypeVar("M", bound=BaseModel[Any])
 
 
 class BaseEstimator(RowStage, Estimator[M]):
@@ -129,11 +142,14 @@ class BaseEstimator(RowStage, Estimator[M]):
         selected = df.select(*(value.alias(name) for name, value in named.items()))
         return training_data(selected, source.bags, self.getHandleInvalid() != "error", declared_labels)
 
-    def _model(self, df: DataFrame, learned: Any, width: int) -> M:
+    def _model(self, df: DataFrame, learned: Learned) -> M:
         model = self._model_class()
         model._resetUid(self.uid)  # as in Spark, so that the estimator's params address the model too
         names = self._input(df).feature_names
-        model._state, model._feature_names = learned, names if names and len(names) == width else None
+        model._state, model._feature_names = (
+            learned,
+            names if names and len(names) == learned.form.input_width else None,
+        )
         return self._copyValues(model)
 
 

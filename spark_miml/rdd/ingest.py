@@ -52,7 +52,7 @@ def _tally_partition(items: Iterable[Packed | Faults]) -> Iterator[tuple[dict[in
             faults = Faults(faults.count + item.count, faults.first or item.first)
         else:
             labels, groups = frozenset(item.used_labels()), frozenset(item.used_groups())
-            count = _Tally(item.receipt(), item.nbytes, labels, groups, item.example)
+            count = _Tally(item.checksum(), item.nbytes, labels, groups, item.example)
             counts[item.width] = counts.get(item.width, _Tally()).plus(count)
     yield counts, faults
 
@@ -119,7 +119,7 @@ def _unpack(
 ) -> Iterator[Block | RowChecksum]:
     for item in items:
         if isinstance(item, Packed) and item.width == width:
-            yield item.receipt()
+            yield item.checksum()
             yield from item.blocks(labels, groups)
 
 

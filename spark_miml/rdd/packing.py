@@ -12,19 +12,19 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from spark_miml.core.data.bags import slices_within
+from spark_miml.core.data.bags import Bags, slices_within
 from spark_miml.core.data.blocks import BLOCK_BYTES, Block, row_slices
 from spark_miml.core.data.hashing import content_keys, mix, run_sums
 from spark_miml.io.arrow import (
     BagColumn,
-    VectorColumn,
+    SingletonColumn,
     label_entries,
     positions_in,
     row_name,
     to_numpy,
     usable_rows,
 )
-from spark_miml.rdd.dataset import Receipt
+from spark_miml.rdd.dataset import RowChecksum
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Faults:
 class Packed:
     """Usable rows of one width. Labels and groups are numbered within the batch."""
 
-    x: Any
+    x: Bags
     keys: np.ndarray
     width: int
     nbytes: int
@@ -48,9 +48,10 @@ class Packed:
     unlabelled: np.ndarray
     group_names: list[str]
     groups: np.ndarray
+    weights: np.ndarray
 
     def __getitem__(self, rows: slice) -> Packed:
-        by_row = ("x", "keys", "applies", "unknown", "unlabelled", "groups")
+        by_row = ("x", "keys", "applies", "unknown", "unlabelled", "groups", "weights")
         return replace(self, **{name: getattr(self, name)[rows] for name in by_row})
 
     def used_labels(self) -> set[Any]:
@@ -59,12 +60,12 @@ class Packed:
     def used_groups(self) -> set[str]:
         return {self.group_names[m] for m in np.unique(self.groups[~self.unlabelled]) if self.group_names}
 
-    def receipt(self) -> Receipt:
+    def checksum(self) -> RowChecksum:
         labels, total = _name_keys(self.labels), self.keys + self.unlabelled.astype(np.uint64)
         for marks in (self.applies, self.unknown):
             total = mix(total + run_sums(labels[marks.indices], marks.indptr))
-        total = mix(total + _name_keys(self.group_names or [""])[self.groups])
-        return Receipt(len(total), int(total.sum()))
+        total = mix(total + _name_keys(self.group_names or [""])[self.groups] + self.weights.view(np.uint64))
+        return RowChecksum(len(total), int(total.sum()))
 
     def blocks(self, labels: dict[Any, int], groups: dict[str, int]) -> Iterator[Block]:
         columns = positions_in(self.labels, labels)
@@ -75,7 +76,7 @@ class Packed:
             for marks, value in ((part.unknown, 0), (part.applies, 1)):
                 y[np.repeat(np.arange(len(y)), np.diff(marks.indptr)), columns[marks.indices]] = value
             y[part.unlabelled] = 0
-            yield Block(part.x, part.keys, y, group_numbers[part.groups])
+            yield Block(part.x, part.keys, y, group_numbers[part.groups], part.weights)
 
 
 def _name_keys(names: Sequence[Any]) -> np.ndarray:
@@ -83,7 +84,7 @@ def _name_keys(names: Sequence[Any]) -> np.ndarray:
 
 
 def pack(batches: Iterator[Any], bags: bool, stop_at_fault: bool) -> Iterator[Any]:
-    """For `mapInArrow`: from columns `id`, `x` and perhaps `labels`, `unknown`, `group`, to pickled items."""
+    """For `mapInArrow`: from `id`, `x` and perhaps `labels`, `unknown`, `group`, `weight`, to items."""
     for batch in _enlarged(batches):
         for item in _items(batch, bags):
             yield pa.RecordBatch.from_arrays([pa.array([pickle.dumps(item, 5)], pa.binary())], ["item"])
@@ -106,7 +107,7 @@ def _enlarged(batches: Iterator[Any]) -> Iterator[Any]:
 
 def _items(batch: Any, bags: bool) -> Iterator[Packed | Faults]:
     count, names, noun = batch.num_rows, batch.schema.names, "bag" if bags else "row"
-    column = BagColumn(batch["x"]) if bags else VectorColumn(batch["x"])
+    column = BagColumn(batch["x"]) if bags else SingletonColumn(batch["x"])
     faults = dict(column.faults)
 
     labels: dict[Any, int] = {}
@@ -126,9 +127,14 @@ def _items(batch: Any, bags: bool) -> Iterator[Packed | Faults]:
         encoded = batch["group"].fill_null("").dictionary_encode()
         group_names, groups = encoded.dictionary.to_pylist(), to_numpy(encoded.indices)
 
+    weights = to_numpy(batch["weight"]).astype(np.float64) if "weight" in names else np.ones(count)
+    for row in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0))):
+        faults.setdefault(int(row), "has a weight that is null, negative or not finite")
+
     if faults:
         yield Faults(len(faults), f"{row_name(batch['id'], min(faults), noun)} {faults[min(faults)]}.")
     usable = usable_rows(count, faults)
+    usable = usable[weights[usable] > 0]
     for width in np.unique(column.widths[usable]):
         alike = usable[column.widths[usable] == width]
         for piece in slices_within(column.nbytes[alike], BLOCK_BYTES):
@@ -137,6 +143,7 @@ def _items(batch: Any, bags: bool) -> Iterator[Packed | Faults]:
             yield Packed(
                 x, content_keys(x), int(width), int(column.nbytes[rows].sum()), example,
                 list(labels), applies[rows], unknown[rows], unlabelled[rows], group_names, groups[rows],
+                weights[rows],
             )  # fmt: skip
 
 

@@ -15,22 +15,24 @@ from pyspark.sql.types import DataType, StructType
 from spark_miml.core.data.bags import Bags, slices_within
 from spark_miml.core.data.blocks import WORK_BYTES
 from spark_miml.errors import InputError
-from spark_miml.io.arrow import BagColumn, VectorColumn, faults_at_width, row_name, usable_rows
+from spark_miml.io.arrow import BagColumn, SingletonColumn, faults_at_width, row_name, usable_rows
 
 
 @dataclass(frozen=True)
 class RowFunction:
-    compute: Callable[[Any], Sequence[Any]]  # Bags or a matrix -> an Arrow array for each of `fields`
+    compute: Callable[
+        ..., Sequence[Any]
+    ]  # Bags, and any further columns -> an Arrow array for each of `fields`
     fields: StructType
     values_per_row: int  # that `compute` holds at once
-    bags: bool
+    bags: bool  # otherwise each row is a vector, which `compute` gets as a bag of one instance
     width: int  # of the input
     columns: np.ndarray | None  # the input's features, in the model's order
     strict: bool  # a bad row is an error; otherwise its outputs are null
 
-    def __call__(self, ids: Any, values: Any) -> Iterator[Any]:
+    def __call__(self, ids: Any, values: Any, *others: Any) -> Iterator[Any]:
         """Struct arrays that together have a row for each input row."""
-        column = BagColumn(values) if self.bags else VectorColumn(values)
+        column = BagColumn(values) if self.bags else SingletonColumn(values)
         faults = faults_at_width(column, self.width)
         if faults and self.strict:
             raise InputError(
@@ -40,7 +42,9 @@ class RowFunction:
         for piece in slices_within(column.nbytes + 8 * self.values_per_row, WORK_BYTES):
             rows = usable[slice(*np.searchsorted(usable, [piece.start, piece.stop]))]
             if len(rows):
-                outputs = self.compute(self._ordered(column.take(rows)))
+                outputs = self.compute(
+                    self._ordered(column.take(rows)), *(each.take(rows) for each in others)
+                )
             else:
                 outputs = [pa.array([], field.type) for field in struct]
             if len(rows) < piece.stop - piece.start:
@@ -50,28 +54,26 @@ class RowFunction:
             arrays = [output.cast(field.type) for output, field in zip(outputs, struct, strict=True)]
             yield pa.StructArray.from_arrays(arrays, fields=list(struct))
 
-    def _ordered(self, x: Any) -> Any:
-        return x if self.columns is None else Bags(x.instances[:, self.columns], x.offsets)
+    def _ordered(self, bags: Bags) -> Bags:
+        if self.columns is None:
+            return bags
+        x = bags.instances[:, self.columns]
+        return Bags(x.sorted_indices() if bags.is_sparse else np.ascontiguousarray(x), bags.offsets)
 
 
 def apply_to_rows(
-    spark: SparkSession, function: RowFunction, ids: Column, values: Column, kind: DataType
+    spark: SparkSession, function: RowFunction, inputs: Sequence[tuple[Column, DataType]]
 ) -> Column:
-    """A struct column of the function's fields. `kind` is the type of `values`."""
+    """A struct column of the function's fields. `inputs` are its arguments, each with its type."""
+    kinds = [to_arrow_type(kind) for _, kind in inputs]
 
-    def on_arrow(batches: Iterator[tuple[pa.Array, pa.Array]]) -> Iterator[pa.Array]:
+    def on_arrow(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
         for batch in batches:
             yield from function(*batch)
 
-    def on_pandas(batches: Iterator[tuple[pd.Series, pd.Series]]) -> Iterator[pd.DataFrame]:
-        for names, rows in batches:
-            if isinstance(rows, pd.DataFrame):  # a struct
-                absent = pa.array(rows["type"].isna().to_numpy())
-                fields = [pa.array(rows[field.name], field.type) for field in to_arrow_type(kind)]
-                array = pa.StructArray.from_arrays(fields, list(rows.columns), mask=absent)
-            else:
-                array = pa.array(rows, to_arrow_type(kind))
-            for struct in function(pa.array(names, pa.string()), array):
+    def on_pandas(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.DataFrame]:
+        for batch in batches:
+            for struct in function(*map(_from_pandas, batch, kinds)):
                 yield pa.RecordBatch.from_struct_array(struct).to_pandas()
 
     functions: Any = F
@@ -82,4 +84,13 @@ def apply_to_rows(
         else functions.pandas_udf(on_pandas, function.fields)
     )
     # Otherwise Spark may run the UDF once more for each filter on its result.
-    return udf.asNondeterministic()(ids, values)
+    return udf.asNondeterministic()(*(column for column, _ in inputs))
+
+
+def _from_pandas(rows: Any, kind: Any) -> Any:
+    if not isinstance(rows, pd.DataFrame):
+        return pa.array(rows, kind)
+    fields = [pa.array(rows[field.name], field.type) for field in kind]  # a vector's struct
+    return pa.StructArray.from_arrays(
+        fields, list(rows.columns), mask=pa.array(rows["type"].isna().to_numpy())
+    )

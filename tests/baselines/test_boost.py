@@ -7,11 +7,12 @@ from sklearn.svm import SVC
 
 from spark_miml import InputError
 from spark_miml.core.data.bags import Bags
-from spark_miml.core.data.dataset import Dataset
 from spark_miml.core.data.synthetic import BagGenerator
 from spark_miml.core.learners import boost
-from spark_miml.core.learners.boost import MAX_STEP, BoostSettings, best_step, train_boost
-from spark_miml.core.learners.votes import Learner
+from spark_miml.core.learners.boost import MAX_STEP, best_step
+from spark_miml.core.learners.votes import Round
+from spark_miml.core.state import from_state, to_state
+from tests.samples import dataset, train
 
 GAMMA = 0.3
 BAGS, Y = BagGenerator(sizes=(1, 4), width=4, concepts=3, labels=3, known=0.8).take(60)
@@ -24,18 +25,20 @@ def carrying(instances, labels):
 @pytest.fixture
 def draws(monkeypatch):
     """What each round's SVM is given."""
-    seen, fit = [], Learner.fit
+    seen, fit = [], Round.fit
 
     def record(*arguments):
         seen.append(arguments[:3])
         return fit(*arguments)
 
-    monkeypatch.setattr(Learner, "fit", record)
+    monkeypatch.setattr(Round, "fit", record)
     return seen
 
 
 def test_steps_and_scores_follow_the_textbook(draws):
-    model = train_boost(Dataset.of(BAGS, Y, "abc"), BoostSettings("none", GAMMA, 2, 3, 200), 0)
+    model = train(
+        "boost", dataset(BAGS, Y), scaling="none", gamma=GAMMA, cost=2, max_iter=3, instances_per_round=200
+    )
     weights, scores, steps = (Y != 0) / (Y != 0).sum(), 0, []
     for instances, labels, counts in draws:
         rows, positive = (np.repeat(each, counts[counts > 0].astype(int)) for each in np.nonzero(counts))
@@ -55,7 +58,7 @@ def test_steps_and_scores_follow_the_textbook(draws):
 def test_instances_are_drawn_by_pair_weight_over_bag_size(draws):
     bags = Bags.of([[[0.0]], [[1.0], [2.0], [3.0], [4.0]], [[5.0]], [[5.0]], [[6.0]]])
     y = np.array([[1], [-1], [-1], [-1], [0]], np.int8)
-    train_boost(Dataset.of(bags, y, "a"), BoostSettings("none", 1, 1, 1, 20_000), 0)
+    train("boost", dataset(bags, y), scaling="none", gamma=1, max_iter=1, instances_per_round=20_000)
     [(instances, _, counts)] = draws
     shares = counts[np.argsort(instances[:, 0])] / 20_000
     np.testing.assert_allclose(shares, [[0, 1 / 4], *[[1 / 16, 0]] * 4, [1 / 2, 0]], atol=0.01)
@@ -70,21 +73,21 @@ def test_the_step_has_adaboosts_closed_form_and_stays_in_range():
 
 def test_a_round_that_gets_every_pair_right_is_kept_and_ends_training():
     bags, y = Bags.of([[[0.0]], [[0.1]], [[5.0]], [[5.1]]]), np.array([[1], [1], [-1], [-1]], np.int8)
-    model = train_boost(Dataset.of(bags, y, "a"), BoostSettings("none"), 0)
+    model = train("boost", dataset(bags, y), scaling="none")
     assert (model.summary.steps, model.summary.stopReason) == ([MAX_STEP], "separated")
     np.testing.assert_array_equal(np.sign(model.scores(bags)), y)
 
 
 def test_bags_that_tell_nothing_stop_training():
     bags, y = Bags.of([[[1.0]]] * 4), np.array([[1], [1], [-1], [-1]], np.int8)
-    model = train_boost(Dataset.of(bags, y, "a"), BoostSettings("none"), 0)
+    model = train("boost", dataset(bags, y), scaling="none")
     assert (model.summary.steps, model.summary.stopReason) == ([], "noGain")
-    assert type(model).from_state(model.to_state()).scores(bags).tolist() == [[0]] * 4
+    assert from_state(to_state(model)).scores(bags).tolist() == [[0]] * 4
 
 
 def test_too_many_pairs_are_refused_after_one_pass(monkeypatch):
     monkeypatch.setattr(boost, "MAX_PAIRS", 100)
-    data = Dataset.of(BAGS, Y, "abc")
+    data = dataset(BAGS, Y)
     with pytest.raises(InputError, match=r"at most 100 such pairs; there are 1\d\d. MIMLGlocal"):
-        train_boost(data, BoostSettings(), 0)
+        train("boost", data)
     assert list(data.workers.seconds) == ["survey"]

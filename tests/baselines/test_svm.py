@@ -7,12 +7,11 @@ from sklearn.svm import SVC
 
 from spark_miml import InputError
 from spark_miml.core.data.bags import Bags
-from spark_miml.core.data.dataset import Dataset, Limits
+from spark_miml.core.data.dataset import Limits
 from spark_miml.core.data.synthetic import BagGenerator
 from spark_miml.core.distances.set_kernel import SetKernel
-from spark_miml.core.learners import svm
-from spark_miml.core.learners.svm import SvmSettings, train_svm, train_svm_plus
-from spark_miml.core.params import MedoidSettings
+from spark_miml.core.learners.baseline import MAX_BAGS
+from tests.samples import dataset, train
 
 GENERATOR = BagGenerator(sizes=(1, 5), width=4, concepts=3, labels=3)
 BAGS, Y = GENERATOR.take(80)
@@ -37,25 +36,23 @@ def test_the_set_kernel_is_the_mean_over_instance_pairs(sizes):
 
 
 def test_mimlsvm_is_an_rbf_svm_on_distances_to_its_medoids():
-    model = train_svm(
-        Dataset.of(BAGS, Y, "abc"), MedoidSettings("none", "max"), SvmSettings("none", 0.05, 3), 0
-    )
-    medoids = model.scorer.view.medoids
+    model = train("svm", dataset(BAGS, Y), scaling="none", distance="max", gamma=0.05, cost=3)
+    medoids = model.scorer.varying.medoids.reference
     known, new = (by_pairs(lambda d: max(d.min(0).max(), d.min(1).max()), x, medoids) for x in (BAGS, NEW))
     expected = [SVC(gamma=0.05, C=3).fit(known, y).decision_function(new) for y in Y.T]
     np.testing.assert_allclose(model.scores(NEW).T, expected, atol=SOLVER_TOLERANCE)
 
 
 def test_mimlsvm_takes_a_fifth_of_the_bags_as_medoids():
-    model = train_svm(Dataset.of(*GENERATOR.take(200), "abc"), MedoidSettings("none"), SvmSettings("none"), 0)
-    assert len(model.scorer.view.medoids) == model.summary.numMedoids == 40
+    model = train("svm", dataset(*GENERATOR.take(200)), scaling="none")
+    assert len(model.scorer.varying.medoids.reference) == model.summary.numMedoids == 40
 
 
 def test_mimlsvm_plus_is_a_balanced_svm_on_the_known_entries_and_counts_copies():
     bags = Bags.concat([BAGS, BAGS[:10], BAGS[:5]])
     y = np.concatenate([Y, Y[:10], -Y[:5]])
     y[np.random.default_rng(0).random(y.shape) < 0.3] = 0
-    scores = train_svm_plus(Dataset.of(bags, y, "abc"), SvmSettings("none", 0.2, 5), 0).scores(NEW)
+    scores = train("svm+", dataset(bags, y), scaling="none", gamma=0.2, cost=5).scores(NEW)
     among, new = mean_kernel(bags, bags, 0.2), mean_kernel(NEW, bags, 0.2)
     for column, found in zip(y.T, scores.T, strict=True):
         rows = np.flatnonzero(column)
@@ -64,33 +61,28 @@ def test_mimlsvm_plus_is_a_balanced_svm_on_the_known_entries_and_counts_copies()
         np.testing.assert_allclose(found, machine.decision_function(new[:, rows]), atol=SOLVER_TOLERANCE)
 
 
-@pytest.mark.parametrize(
-    "train",
-    [
-        lambda data: train_svm(data, MedoidSettings(), SvmSettings(), 0),
-        lambda data: train_svm_plus(data, SvmSettings(), 0),
-    ],
-)
-def test_too_many_bags_are_refused_before_any_is_fetched(train):
-    data = Dataset.of(*GENERATOR.take(svm.MAX_BAGS + 1), "abc")
+@pytest.mark.parametrize("method", ["svm", "svm+", "knn", "m3miml"])
+def test_too_many_bags_are_refused_before_any_is_fetched(method):
+    data = dataset(*GENERATOR.take(MAX_BAGS + 1))
     with pytest.raises(InputError, match=r"at most 10,000 labelled bags; there are 10,001. MIMLGlocal"):
-        train(data)
+        train(method, data)
     assert list(data.workers.seconds) == ["survey"]
 
-    data = Dataset.of(*GENERATOR.take(1000), "abc")
+    data = dataset(*GENERATOR.take(1000))
     data.workers.limits = Limits(result=10**6)
-    with pytest.raises(InputError, match=r"kernel among 1,000 bags would need .* MIMLGlocal"):
-        train(data)
+    with pytest.raises(InputError, match=r"on 1,000 bags would need .* MIMLGlocal"):
+        train(method, data)
 
 
 def test_only_distinct_labelled_bags_count_toward_the_limit():
-    bags, y = GENERATOR.take(svm.MAX_BAGS + 50)
+    bags, y = GENERATOR.take(MAX_BAGS + 50)
     y[60:] = 0
-    model = train_svm_plus(Dataset.of(bags, y, "abc"), SvmSettings("none"), 0)
+    model = train("svm+", dataset(bags, y), scaling="none")
     assert (model.summary.numRows, model.summary.numLabelledRows) == (10_050, 60)
 
 
-def test_too_many_instances_are_refused():
+@pytest.mark.parametrize("method", ["svm+", "knn", "m3miml"])
+def test_too_many_instances_are_refused(method):
     bags, y = BagGenerator(sizes=(301, 301), width=1, labels=2, concepts=200).take(1000)
     with pytest.raises(InputError, match=r"at most 300,000 in labelled bags; there are 301,000. MIMLGlocal"):
-        train_svm_plus(Dataset.of(bags, y, "ab"), SvmSettings(), 0)
+        train(method, dataset(bags, y))

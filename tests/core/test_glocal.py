@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from spark_miml.core.data.dataset import Dataset
 from spark_miml.core.data.survey import take_survey
 from spark_miml.core.glocal.descent import descend
 from spark_miml.core.glocal.objective import Factors, LatentSums, Penalties, Problem
 from spark_miml.core.glocal.sums import LabelScale, Sums
 from tests import naive
-from tests.samples import regression_rows
+from tests.samples import dataset, regression_rows
 
 P = Penalties(latent=0.7, global_=0.3, local=0.2, factor=0.05, ridge=0.02)
 
@@ -24,10 +23,11 @@ class Setup:
         y = y * (np.random.default_rng(1).random(y.shape) < known)
         x, y = x[y.any(axis=1)], y[y.any(axis=1)]
         self.p, self.groups = p, np.arange(len(y)) % 5 % 2
-        data = Dataset.of(form(x), y, "abc")
-        whole = replace(data.source[0], groups=self.groups)
+        data = dataset(x, y)
+        labels = LabelScale.of(take_survey(data).counts)
+        whole = replace(data.source[0], x=form(x), groups=self.groups)
         data = replace(data, source=[whole[:7], whole[7:8], whole[8:]])
-        self.sums = Sums(data, 2, LabelScale.of(take_survey(data)), x[0], gram, seed=0)
+        self.sums = Sums(data, 2, labels, x[0], gram, seed=0)
         self.problem = Problem(self.sums.covariances, p)
 
         self.x = (x - x.mean(axis=0)).T
@@ -114,8 +114,12 @@ def test_the_result_equals_plain_dense_alternation(known, gram):
 
 def test_very_sparse_features_give_the_same_covariances():
     x = sparse.random_array((300, 80), density=0.01, format="csr", random_state=0)
-    data = Dataset.of(x, regression_rows(300)[1], "abcd")
-    sums = Sums(data, 1, LabelScale.of(take_survey(data)), np.full(80, 0.01), gram=True, seed=0)
+    data = dataset(x, regression_rows(300)[1])
+    labels, rows = (
+        LabelScale.of(take_survey(data).counts),
+        data.map(lambda block: block.with_x(block.x.instances)),
+    )
+    sums = Sums(rows, 1, labels, np.full(80, 0.01), gram=True, seed=0)
     expected = np.cov(x.toarray().T)
     np.testing.assert_allclose(
         sums.covariances.times(np.eye(80))[0], expected / np.trace(expected), atol=1e-12

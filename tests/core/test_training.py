@@ -8,26 +8,21 @@ from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.metrics import label_ranking_average_precision_score, roc_auc_score
 
 from spark_miml import InputError
-from spark_miml.core.data.blocks import dense
-from spark_miml.core.data.dataset import Dataset, Limits, Workers
-from spark_miml.core.data.sampling import draw_labelled
-from spark_miml.core.data.survey import take_survey
+from spark_miml.core.data.bags import singletons
+from spark_miml.core.data.dataset import Limits, Workers
 from spark_miml.core.data.synthetic import BagGenerator
-from spark_miml.core.distances.hausdorff import Hausdorff
-from spark_miml.core.learners.glocal import train_on_vectors
-from spark_miml.core.params import GlocalSettings
+from spark_miml.core.distances import Hausdorff
 from spark_miml.core.selection.leave_out import LeaveOut
-from tests.samples import regression_rows
-
-
-def dataset(x, y):
-    return Dataset.of(x, y.astype(np.int8), range(y.shape[1]))
+from tests import samples
+from tests.samples import dataset, regression_rows, sample_of
 
 
 def train(x, y, limits=None, **settings):
-    return train_on_vectors(replace(dataset(x, y), workers=Workers(limits)), [GlocalSettings(**settings)], 0)[
-        0
-    ]
+    return samples.train("vectors", replace(dataset(x, y), workers=Workers(limits)), **settings)
+
+
+def scores(model, x):
+    return model.scores(singletons(x))
 
 
 @pytest.mark.parametrize(("width", "known"), [(5, 1), (50, 1), (5, 0.6), (25, 0.6), (50, 0.6)])
@@ -35,8 +30,7 @@ def test_leave_out_equals_refitting_without_a_row_and_its_copies(width, known):
     x, y = regression_rows(30, width, 2)
     y = y * (np.random.default_rng(0).random(y.shape) < known)
     x, y = (np.concatenate([each, each[:8]])[np.concatenate([y, y[:8]]).any(axis=1)] for each in (x, y))
-    data = dataset(x, y)
-    errors = LeaveOut(draw_labelled(data, take_survey(data).labelled_lottery)).errors()
+    errors = LeaveOut(sample_of(x, y)).errors
     ridge, spread, squares = list(errors)[14], x.var(axis=0).sum(), []
     for i, j in zip(*np.nonzero(y), strict=True):
         rest = (y[:, j] != 0) & (x != x[i]).any(axis=1)
@@ -50,10 +44,9 @@ def test_a_medoid_is_left_out_with_its_feature(medoids, known):
     y = y * (np.random.default_rng(0).random(y.shape) < known)
     x = cdist(points, points[:medoids])
     x, y = (np.concatenate([each, each[:4]])[np.concatenate([y, y[:4]]).any(axis=1)] for each in (x, y))
-    data = dataset(x, y)
-    sample = draw_labelled(data, take_survey(data).labelled_lottery)
-    leave_out = LeaveOut(replace(sample, x=dense(sample.x)))
-    errors = leave_out.errors()
+    sample = sample_of(x, y)
+    leave_out = LeaveOut(sample, np.where(sample.x.min(axis=1) == 0, sample.x.argmin(axis=1), -1))
+    errors = leave_out.errors
     ridge, squares, gaps = list(errors)[8], [], []
     model = Ridge(ridge * x.var(axis=0).sum())
     for i, j in zip(*np.nonzero(y), strict=True):
@@ -75,7 +68,7 @@ def test_many_rare_labels_get_a_ridge_that_ranks_them_well():
     weights = np.logspace(-3, 1, 9) * x.var(axis=0).sum()
     best = max(precision(Ridge(each).fit(x[~test], y[~test]).predict(x[test])) for each in weights)
     by_squared_error = precision(RidgeCV(weights).fit(x[~test], y[~test]).predict(x[test]))
-    ours = precision(train(x[~test], y[~test], tol=1e-2).head.scores(x[test]))
+    ours = precision(scores(train(x[~test], y[~test], tol=1e-2), x[test]))
     assert ours > best - 0.01 > by_squared_error
 
 
@@ -93,56 +86,57 @@ def test_repeated_data_and_unlabelled_rows_change_no_score(known):
     x, y = regression_rows(150)
     y = y * (np.random.default_rng(0).random(y.shape) < known)
     settings = {"reg_param": 0.01, "max_iter": 15, "tol": 0}
-    expected = train(x, y, **settings).head.scores(x)
+    expected = scores(train(x, y, **settings), x)
     repeated = train(np.tile(x, (10, 1)), np.tile(y, (10, 1)), **settings)
     padded = train(
         np.vstack([x, regression_rows(7500, seed=1)[0] + 3]), np.vstack([y, np.zeros((7500, 4))]), **settings
     )
     for other in (repeated, padded):
-        np.testing.assert_allclose(other.head.scores(x), expected, rtol=0, atol=1e-6)
+        np.testing.assert_allclose(scores(other, x), expected, rtol=0, atol=1e-6)
 
 
 def test_a_very_rare_label_is_learned_as_well_as_by_ridge():
     x, y = regression_rows(200_000, 20)
     signal = x[:, :5].sum(axis=1) + np.random.default_rng(1).normal(size=len(x))
     y[:, 0] = np.where(signal > np.quantile(signal, 0.9995), 1, -1)
-    head = train(x[:100_000], y[:100_000]).head
+    model = train(x[:100_000], y[:100_000])
     ridge = Ridge().fit(x[:100_000], y[:100_000, 0]).predict(x[100_000:])
-    scores = head.scores(x[100_000:])
-    assert roc_auc_score(y[100_000:, 0], scores[:, 0]) >= roc_auc_score(y[100_000:, 0], ridge) - 0.01
-    assert 0.0002 < head.probabilities(scores)[:, 0].mean() < 0.001
+    found = scores(model, x[100_000:])
+    assert roc_auc_score(y[100_000:, 0], found[:, 0]) >= roc_auc_score(y[100_000:, 0], ridge) - 0.01
+    assert 0.0002 < model.probabilities(found)[:, 0].mean() < 0.001
 
 
 def test_a_capped_rank_loses_nothing_but_a_chosen_one_is_kept(monkeypatch):
     x, y = regression_rows(400, 30, 20)
     full = train(x, y)
-    assert np.linalg.matrix_rank(train(x, y, rank=4).head.coefficients) == 4
+    assert np.linalg.matrix_rank(train(x, y, rank=4).scorer.heads["features"].coefficients) == 4
     monkeypatch.setattr("spark_miml.core.glocal.training.MAX_RANK", 4)
     capped = train(x, y)
     assert (capped.summary.rank, capped.summary.rankCapped, full.summary.rankCapped) == (4, True, False)
-    assert np.abs(capped.head.scores(x) - full.head.scores(x)).max() < 0.1
+    assert np.abs(scores(capped, x) - scores(full, x)).max() < 0.1
 
 
 def test_constant_labels_score_their_mean():
     x, y = regression_rows()
     y[:, 0], y[:, 2] = 1, -1
     trained = train(x, y)
-    scores = trained.head.scores(x)
-    assert (scores[:, [0, 2]] == [1, -1]).all()
-    assert np.abs(trained.head.probabilities(scores)[:, [0, 2]] - [1, 0]).max() < 0.01
-    np.testing.assert_allclose(scores[:, [1, 3]], train(x, y[:, [1, 3]]).head.scores(x), atol=1e-9)
-    assert train(x, y[:, [0, 2]]).summary.stopReason == "constantLabels"
+    found = scores(trained, x)
+    assert (found[:, [0, 2]] == [1, -1]).all()
+    assert np.abs(trained.probabilities(found)[:, [0, 2]] - [1, 0]).max() < 0.01
+    np.testing.assert_allclose(found[:, [1, 3]], scores(train(x, y[:, [1, 3]]), x), atol=1e-9)
+    with pytest.warns(UserWarning, match="No label varies"):
+        assert train(x, y[:, [0, 2]]).summary.stopReason == "constantLabels"
 
 
 def test_features_that_say_nothing_give_the_label_means():
     y = regression_rows()[1]
-    head = train(np.full((200, 3), 0.1), y).head
-    np.testing.assert_allclose(head.scores(np.ones((1, 3)))[0], y.mean(axis=0), atol=1e-12)
+    model = train(np.full((200, 3), 0.1), y)
+    np.testing.assert_allclose(scores(model, np.ones((1, 3)))[0], y.mean(axis=0), atol=1e-12)
 
 
 def test_a_large_offset_changes_nothing():
     x, y = regression_rows()
-    plain, shifted = (train(each, y, n_groups=1).head.scores(each) for each in (x, x + 1e6))
+    plain, shifted = (scores(train(each, y, n_groups=1), each) for each in (x, x + 1e6))
     np.testing.assert_allclose(shifted, plain, atol=1e-6)
 
 
@@ -165,9 +159,9 @@ def test_the_solver_follows_memory_and_both_agree_beyond_the_sketch(monkeypatch)
     monkeypatch.setattr("spark_miml.core.glocal.sums.SKETCH_RANK", 20)
     x, y = regression_rows(500, 300)
     x = sparse.csr_array(np.maximum(x - 1, 0) * np.geomspace(1, 0.05, 300))
-    tight = Limits(result=400_000)
-    gram, iterative = train(x, y, tol=1e-10), train(x, y, tight, tol=1e-10)
+    tight = Limits(result=1_300_000)
+    gram, iterative = train(x, y, tol=1e-10, n_groups=4), train(x, y, tight, tol=1e-10, n_groups=4)
     assert (gram.summary.solver, iterative.summary.solver) == ("gram", "iterative")
-    np.testing.assert_allclose(iterative.head.scores(x), gram.head.scores(x), atol=1e-3)
+    np.testing.assert_allclose(scores(iterative, x), scores(gram, x), atol=1e-3)
     with pytest.raises(InputError, match=r"spark\.driver\.maxResultSize.* Set solver to 'iterative'"):
-        train(x, y, tight, solver="gram")
+        train(x, y, tight, solver="gram", n_groups=4)

@@ -36,7 +36,7 @@ assert not [name for name in sys.modules if name.startswith(("pyspark", "py4j"))
 @pytest.mark.parametrize("known", [1.0, 0.6])
 def test_scikit_learn_can_tune_it(known):
     bags, y = labelled_bags(150, known=known)
-    estimator = MIMLGlocalClassifier(n_medoids=30, scaling="none")
+    estimator = MIMLGlocalClassifier(views="distances", n_medoids=30, scaling="none")
     assert clone(estimator).get_params() == estimator.get_params()
     last_fold = clone(estimator).fit(bags[:100], y[:100]).score(bags[100:], y[100:])
     assert cross_val_score(estimator, bags, y, cv=3, error_score="raise")[-1] == last_fold
@@ -75,7 +75,13 @@ def test_thresholds_change_decisions_without_retraining(model):
 def test_min_labels_follows_the_training_data():
     def fewest(rows, labels):
         bags = [BAGS[i] for i in np.flatnonzero(rows)]
-        return MIMLGlocalClassifier(threshold=1).fit(bags, Y[rows][:, labels]).predict(BAGS).sum(axis=1).min()
+        return (
+            MIMLGlocalClassifier(views="distances", threshold=1)
+            .fit(bags, Y[rows][:, labels])
+            .predict(BAGS)
+            .sum(axis=1)
+            .min()
+        )
 
     everything = np.ones(len(Y), bool)
     assert [
@@ -97,7 +103,7 @@ def test_the_automatic_scaling_undoes_one_loud_feature():
     random = np.random.default_rng(0)
     bags = [np.column_stack([bag, random.normal(0, 1000, len(bag))]) for bag in BAGS]
     summary = MIMLGlocalClassifier().fit(bags, Y).summary_
-    assert summary.scaling in ("minmax", "standard", "whiten")
+    assert summary.scaling in ("minmax", "standard", "whiten", "quantile")
     assert summary.scaling == min(summary.scalingScores, key=summary.scalingScores.get)
     assert summary.regParam == min(summary.regParamScores, key=lambda pair: pair[1])[0]
 
@@ -106,16 +112,16 @@ def test_unknown_labels_beat_taking_them_for_negatives():
     bags, y = labelled_bags(600, known=0.3)
     truth = labelled_bags(600)[1]
     wrong = [
-        np.mean(MIMLGlocalClassifier(n_medoids=60).fit(bags, each).predict(bags) != truth)
+        np.mean(MIMLGlocalClassifier(views="distances", n_medoids=60).fit(bags, each).predict(bags) != truth)
         for each in (y, np.nan_to_num(y))
     ]
     assert wrong[0] < wrong[1] / 2
 
 
-@pytest.mark.parametrize("training", [1000, 6000])
-def test_probabilities_are_calibrated_on_new_bags(training):
+@pytest.mark.parametrize(("training", "views"), [(500, "auto"), (6000, "distances")])
+def test_probabilities_are_calibrated_on_new_bags(training, views):
     bags, y = labelled_bags(training + 3000, labels=5, sizes=(4, 8), concepts=15, width=8)
-    fitted = MIMLGlocalClassifier(n_medoids=300, scaling="none", sample_size=300).fit(
+    fitted = MIMLGlocalClassifier(views=views, n_medoids=300, scaling="none", sample_size=300).fit(
         bags[:training], y[:training]
     )
     p, truth = fitted.predict_proba(bags[training:]).ravel(), y[training:].ravel()
@@ -144,7 +150,7 @@ def test_key_instances_equal_rescoring_without_each_instance(distance):
 def test_the_key_instance_of_a_digit_shows_that_digit():
     (bags, digits), (test_bags, test_digits) = digit_bags()
     assert not {x.tobytes() for bag in bags for x in bag} & {x.tobytes() for bag in test_bags for x in bag}
-    positions, _ = MIMLGlocalClassifier().fit(bags, indicator(digits)).explain(test_bags)
+    positions, _ = MIMLGlocalClassifier().fit(bags[:500], indicator(digits[:500])).explain(test_bags)
     right = zip(*np.nonzero((positions >= 0) & indicator(test_digits)), strict=True)
     assert np.mean([test_digits[i][positions[i, digit]] == digit for i, digit in right]) >= 0.95
 

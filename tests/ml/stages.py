@@ -1,8 +1,15 @@
 """The stages that the contract runs on. A new stage needs a row here, or the contract fails."""
 
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from unittest import mock
+
+import pyarrow as pa
+from pyspark.sql.pandas.types import to_arrow_schema
 
 from spark_miml import ml
+from spark_miml.core.data.dataset import Dataset, Workers
+from spark_miml.rdd.packing import _items
 
 
 @dataclass(frozen=True)
@@ -11,13 +18,14 @@ class Case:
     params: dict = field(default_factory=dict)  # that make it quick on the contract's data
     inputs: tuple = ()  # the params that name input columns; other ...Col params name outputs
     changes: dict = field(default_factory=dict)  # for each other param, a value that must change the result
+    idle: tuple = ()  # params that can have no effect on so few bags
 
     def make(self, **params):
         return self.stage(**{**self.params, **params})
 
 
-LABELS = ("idCol", "labelCol", "unknownLabelsCol")
-MEDOIDS = {"numMedoids": 7, "sampleSize": 21, "distanceMeasure": "max"}
+LABELS = ("idCol", "labelCol", "unknownLabelsCol", "weightCol")
+MEDOIDS = {"numMedoids": 7, "sampleSize": 21, "medoidSize": 2, "distanceMeasure": "max"}
 GLOCAL = {
     "rank": 2,
     "numGroups": 2,
@@ -31,27 +39,53 @@ GLOCAL = {
     "tol": 0.5,
     "seed": 7,
     "minLabels": 3,
+    "decisionRule": "macroF1",
     "threshold": 0.01,
     "labelThresholds": {"a": 0.0},
 }
-BASELINE = {"scaling": "unit", "gamma": 0.7, "cost": 0.05, "minLabels": 3, "seed": 7}
+BASELINE = {"scaling": "unit", "minLabels": 3, "seed": 7}
+SVM = {**BASELINE, "gamma": 0.7, "cost": 0.05}
 
 ESTIMATORS = [
-    Case(ml.InstanceScaler, {}, ("idCol", "inputCol"), {"scaling": "unit"}),
+    Case(ml.InstanceScaler, {}, ("idCol", "inputCol"), {"scaling": "unit", "outputType": "vector"}),
     Case(ml.BagKMedoids, {"numMedoids": 20}, ("idCol", "bagCol"), {**MEDOIDS, "seed": 7}),
     Case(ml.Glocal, {}, (*LABELS, "featuresCol", "groupCol"), GLOCAL),
     Case(
         ml.MIMLGlocal,
-        {"numMedoids": 20, "scaling": "standard"},
+        {"numMedoids": 20, "scaling": "standard", "views": "distances,similarities"},
         (*LABELS, "bagCol", "groupCol"),
-        {**MEDOIDS, **GLOCAL, "scaling": "unit"},
+        {**MEDOIDS, **GLOCAL, "scaling": "unit", "views": "pooled"},
     ),
-    Case(ml.MIMLSVM, {"scaling": "standard"}, (*LABELS, "bagCol"), {**BASELINE, **MEDOIDS}),
-    Case(ml.MIMLSVMPlus, {"scaling": "standard"}, (*LABELS, "bagCol"), BASELINE),
+    Case(ml.MIMLSVM, {"scaling": "standard"}, (*LABELS, "bagCol"), {**SVM, **MEDOIDS}),
+    Case(ml.MIMLSVMPlus, {"scaling": "standard"}, (*LABELS, "bagCol"), SVM, idle=("seed",)),
     Case(
         ml.MIMLBoost,
         {"scaling": "standard", "maxIter": 2, "instancesPerRound": 300},
         (*LABELS, "bagCol"),
-        {**BASELINE, "maxIter": 1, "instancesPerRound": 100},
+        {**SVM, "maxIter": 1, "instancesPerRound": 100},
     ),
+    Case(
+        ml.MIMLKNN,
+        {"scaling": "standard"},
+        (*LABELS, "bagCol"),
+        {**BASELINE, "distanceMeasure": "max", "numNeighbours": 3, "numCiters": 2},
+        idle=("seed",),
+    ),
+    Case(ml.M3MIML, {"scaling": "standard"}, (*LABELS, "bagCol"), {**BASELINE, "cost": 0.05}, idle=("seed",)),
 ]
+
+
+@contextmanager
+def fitting_in_process():
+    """Estimators run their passes in this process, for tests that fit many times on valid rows."""
+
+    @contextmanager
+    def training_data(df, bags, skip_invalid, declared_labels=()):
+        rows = [row.asDict(recursive=True) for row in df.collect()]
+        (packed,) = _items(pa.RecordBatch.from_pylist(rows, to_arrow_schema(df.schema)), bags)
+        labels, groups = sorted(packed.used_labels() | set(declared_labels)), sorted(packed.used_groups())
+        blocks = list(packed.blocks(*({name: i for i, name in enumerate(each)} for each in (labels, groups))))
+        yield Dataset(blocks, Workers(), packed.width, labels, groups)
+
+    with mock.patch("spark_miml.ml.stage.training_data", training_data):
+        yield

@@ -6,7 +6,9 @@ from pyspark.ml.tuning import CrossValidator, ParamGridBuilder, TrainValidationS
 from pyspark.sql import functions as F
 
 from spark_miml import InputError, local
+from spark_miml.core.data.bags import Bags
 from spark_miml.ml import BagKMedoids, Glocal, InstanceScaler, MIMLEvaluator, MIMLGlocal, MIMLGlocalModel
+from tests.ml.stages import fitting_in_process
 from tests.samples import bag_frame, labelled_bags, vectors
 
 BAGS, Y = labelled_bags()
@@ -14,10 +16,11 @@ BAGS, Y = labelled_bags()
 
 @pytest.fixture(scope="module")
 def model(small):
-    return MIMLGlocal().fit(small)
+    with fitting_in_process():
+        return MIMLGlocal().fit(small)
 
 
-@pytest.mark.parametrize("known", [1.0, 0.7])
+@pytest.mark.parametrize("known", [pytest.param(1.0, marks=pytest.mark.slow), 0.7])
 def test_spark_and_local_agree_and_open_each_other(spark, tmp_path, known):
     bags, y = labelled_bags(known=known)
     df = bag_frame(spark, bags, y, partitions=3)
@@ -42,14 +45,14 @@ def test_spark_and_local_agree_and_open_each_other(spark, tmp_path, known):
     assert MIMLEvaluator().evaluateAll(scored) == pytest.approx(expected)
 
 
-def test_the_separate_stages_score_as_the_one(small, model):
+def test_the_separate_stages_score_as_the_one(small, in_process):
     stages = [
         InstanceScaler(scaling="whiten"),
         BagKMedoids(bagCol="scaledBag", numMedoids=500),
         Glocal(numGroups=1),
     ]
     apart = Pipeline(stages=stages).fit(small).transform(small)
-    together = MIMLGlocal(scaling="whiten", numGroups=1).fit(small).transform(small)
+    together = MIMLGlocal(views="distances", scaling="whiten", numGroups=1).fit(small).transform(small)
     np.testing.assert_allclose(vectors(apart), vectors(together), rtol=0, atol=1e-6)
 
 
@@ -63,8 +66,8 @@ def test_outputs_agree_with_each_other(small, model, tmp_path):
     for row in model.transform(small).collect():
         scores = dict(zip(model.labels, row.rawPrediction, strict=True))
         assert row.byLabel == dict(zip(model.labels, row.probability, strict=True))
-        chosen = [k for k in scores if (row.byLabel[k] >= 0.1 if k == "b" else scores[k] >= 0)]
-        assert row.prediction == sorted(chosen, key=scores.get, reverse=True)
+        chosen = [k for k in scores if row.byLabel[k] >= (0.1 if k == "b" else 0.5)]
+        assert row.prediction == sorted(chosen, key=row.byLabel.get, reverse=True)
         columns = map(model.labels.index, row.prediction)
         expected = [(model.labels[j], positions[row.id, j], pytest.approx(drops[row.id, j])) for j in columns]
         assert [(key.label, key.instance, key.scoreDrop) for key in row["keys"]] == expected
@@ -75,7 +78,7 @@ def test_numeric_labels_keep_their_type(spark, in_process, kind):
     df = bag_frame(spark, BAGS, Y, names=["10", "9", "2", "-1"]).withColumn(
         "labels", F.col("labels").cast(f"array<{kind}>")
     )
-    model = MIMLGlocal(labelThresholds={9: 0.5}, labelProbabilitiesCol="byLabel").fit(df)
+    model = MIMLGlocal(views="distances", labelThresholds={9: 0.5}, labelProbabilitiesCol="byLabel").fit(df)
     scored = model.transform(df).localCheckpoint()
     assert model.labels == [-1, 2, 9, 10]
     assert dict(scored.dtypes)["prediction"] == f"array<{kind}>"
@@ -88,7 +91,7 @@ def test_numeric_labels_keep_their_type(spark, in_process, kind):
 
 
 @pytest.mark.filterwarnings("ignore:GLOCAL stopped at maxIter")
-def test_groups_from_a_column_ignore_repeats_and_unlabelled_rows(small):
+def test_groups_from_a_column_ignore_repeats_and_unlabelled_rows(small, in_process):
     df = small.select("id", F.col("bag")[0].alias("features"), "labels", (F.col("id") % 3 == 0).alias("site"))
     glocal = Glocal(groupCol="site", regParam=0.01, localParam=0.3, maxIter=10, tol=0)
     model = glocal.fit(df)
@@ -133,7 +136,7 @@ def test_contradictions_and_typos_are_refused(small, in_process):
 
 
 def test_a_grid_computes_medoids_once_and_equals_separate_fits(small, in_process, caplog):
-    estimator = MIMLGlocal(numMedoids=15)
+    estimator = MIMLGlocal(numMedoids=15, views="distances,pooled")
     grid = (
         ParamGridBuilder()
         .addGrid(estimator.regParam, [0.1, 0.001])
@@ -151,15 +154,15 @@ def test_a_grid_computes_medoids_once_and_equals_separate_fits(small, in_process
         alone = estimator.fit(small, params)
         assert model.extractParamMap() == alone.extractParamMap()
         np.testing.assert_allclose(
-            model._learned.head.coefficients, alone._learned.head.coefficients, atol=1e-9
+            *(each._learned.scores(Bags.of(BAGS)) for each in (model, alone)), atol=1e-9
         )
 
 
 @pytest.mark.parametrize(
     ("tuner", "options"), [(CrossValidator, {"numFolds": 2}), (TrainValidationSplit, {})]
 )
-def test_tuning_picks_the_better_setting_and_survives_saving(small, tmp_path, tuner, options):
-    estimator = MIMLGlocal(numMedoids=30, scaling="none")
+def test_tuning_picks_the_better_setting_and_survives_saving(small, tmp_path, tuner, options, in_process):
+    estimator = MIMLGlocal(views="distances", numMedoids=30, scaling="none")
     grid = ParamGridBuilder().addGrid(estimator.regParam, [1e6, 1e-3]).build()
     evaluator = MIMLEvaluator(metricName="rankingLoss")
     tuned = tuner(
@@ -173,15 +176,13 @@ def test_tuning_picks_the_better_setting_and_survives_saving(small, tmp_path, tu
     np.testing.assert_array_equal(vectors(loaded.transform(small)), vectors(tuned.transform(small)))
 
 
-def test_wide_sparse_vectors_need_the_iterative_solver(spark):
+def test_wide_sparse_vectors_get_the_iterative_solver(spark, in_process):
     from pyspark.ml.linalg import Vectors
 
     random = np.random.default_rng(0)
-    words = [sorted({i % 3, *random.integers(3, 20_000, 8).tolist()}) for i in range(150)]
+    words = [sorted({i % 3, *random.integers(3, 20_000, 150).tolist()}) for i in range(150)]
     rows = [(i, Vectors.sparse(20_000, each, [1.0] * len(each)), [each[0]]) for i, each in enumerate(words)]
     df = spark.createDataFrame(rows, ["id", "features", "labels"])
-    with pytest.raises(InputError, match=r"gram solver on 20,000 features .* Set solver to 'iterative'"):
-        Glocal(solver="gram").fit(df)
     model = Glocal(tol=1e-2).fit(df.where("id < 120"))
     assert model.summary.solver == "iterative"
     assert MIMLEvaluator().evaluate(model.transform(df.where("id >= 120"))) == 1

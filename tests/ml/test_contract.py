@@ -14,12 +14,17 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, StructType
 
 from spark_miml import InputError, ml
+from spark_miml.core.data.bags import Bags
+from spark_miml.core.data.dataset import Dataset
 from spark_miml.rdd.failures import input_error_in
-from tests.ml.stages import ESTIMATORS
+from tests.ml.stages import ESTIMATORS, fitting_in_process
+from tests.samples import labelled_bags
 
 STAGES = [getattr(ml, name) for name in ml.__all__ if name[0].isupper()]
 every_stage = pytest.mark.parametrize("stage", STAGES)
 every_estimator = pytest.mark.parametrize("case", ESTIMATORS, ids=lambda case: case.stage.__name__)
+# The classifiers of bags share all their Spark code, so where jobs are many, one stands for the others.
+every_kind = pytest.mark.parametrize("case", ESTIMATORS[:4], ids=lambda case: case.stage.__name__)
 pytestmark = pytest.mark.filterwarnings("ignore:GLOCAL stopped at maxIter")
 
 
@@ -32,13 +37,12 @@ def as_input(case, df):
 
 @pytest.fixture(scope="module")
 def fitted(small):
-    models = cache(lambda i: ESTIMATORS[i].make().fit(as_input(ESTIMATORS[i], small)))
-    return lambda case: models(ESTIMATORS.index(case))
+    with fitting_in_process():
+        models = [case.make().fit(as_input(case, small)) for case in ESTIMATORS]
+    return lambda case: models[ESTIMATORS.index(case)]
 
 
 def plain(value):
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items() if key != "seconds"}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     value = value.toArray() if hasattr(value, "toArray") else value
@@ -109,16 +113,32 @@ def test_an_unfitted_stage_keeps_its_params_when_saved(spark, tmp_path, stage):
 
 
 @every_estimator
-def test_each_param_reaches_the_model_and_has_an_effect(case, small, in_process):
-    df, estimator = as_input(case, small), case.make()
-    base = estimator.fit(df)
+def test_each_param_reaches_the_model_and_has_an_effect(case, small, in_process, monkeypatch):
+    df, estimator = as_input(case, small).drop("id"), case.make()
+    bags = Bags.of(
+        [bag[: 1 if "featuresCol" in case.inputs else None] for bag in labelled_bags(20, seed=1)[0]]
+    )
+    passes, reduce = [], Dataset.reduce
+    monkeypatch.setattr(Dataset, "reduce", lambda *arguments: passes.append(1) or reduce(*arguments))
+
+    def behaviour(name, params):
+        """What a model computes, never what it says of itself; for the solver, the passes that it took."""
+        passes.clear()
+        model = estimator.fit(df, params)
+        assert all(model.getOrDefault(param.name) == value for param, value in params.items())
+        if name == "solver":
+            return len(passes)
+        if not estimator.getParam(name).for_training:
+            return outputs(model, as_input(case, small)), model.transform(df).dtypes
+        computed = getattr(model._learned, "scores", model._learned)(bags)
+        return plain(getattr(computed, "instances", computed))
+
+    unchanged = cache(lambda name: behaviour(name, {}))
+    kinds = {}  # one unchanged fit serves all params that are judged alike
     for name, value in case.changes.items():
-        model = estimator.fit(df, {estimator.getParam(name): value})
-        assert model.getOrDefault(name) == value
-        if estimator.getParam(name).for_training:
-            assert plain(model._to_state()) != plain(base._to_state()), name
-        else:
-            assert outputs(model, df) != outputs(base, df), name
+        alike = kinds.setdefault((name == "solver", estimator.getParam(name).for_training), name)
+        changed = behaviour(name, {estimator.getParam(name): value})
+        assert name in case.idle or changed != unchanged(alike), name
 
 
 @every_estimator
@@ -128,7 +148,7 @@ def test_schema_mistakes_fail_before_any_job(case, small, no_jobs):
         with pytest.raises(InputError, match="no column 'absent'; expected one of type"):
             case.make(**{name: "absent"}).fit(df)
         if name not in ("idCol", "groupCol"):
-            with pytest.raises(InputError, match=r"'flag' must be of type .*array<.*, not boolean"):
+            with pytest.raises(InputError, match=r"'flag' must be of type (.*array<.*|number), not boolean"):
                 case.make(**{name: "flag"}).fit(df)
 
 
@@ -149,7 +169,7 @@ def test_transform_is_lazy_keeps_its_input_and_scores_once(case, small, fitted, 
         model.transform(model.transform(df))
 
 
-@every_estimator
+@every_kind
 def test_arrays_dense_and_sparse_vectors_are_alike(case, spark, small, fitted):
     def sparse(values):
         return Vectors.sparse(len(values), {i: value for i, value in enumerate(values) if value})
@@ -161,11 +181,12 @@ def test_arrays_dense_and_sparse_vectors_are_alike(case, spark, small, fitted):
     ]
     arrays = as_input(case, spark.createDataFrame(rows, small.schema))
     vectors = as_input(case, spark.createDataFrame(mixed, schema))
-    assert outputs(fitted(case), vectors) == outputs(fitted(case), arrays)
-    assert outputs(case.make().fit(vectors), arrays) == outputs(case.make().fit(arrays), arrays)
+    with fitting_in_process():
+        from_vectors, from_arrays = case.make().fit(vectors), case.make().fit(arrays)
+    assert outputs(from_vectors, vectors) == outputs(from_arrays, arrays)
 
 
-@every_estimator
+@every_kind
 def test_handle_invalid(case, spark, small, fitted):
     bad = [(901, None, ["a"]), (902, [[1.0, float("nan"), 0.0, 0.0]], ["b"]), (903, [[1.0, 2.0]], ["c"])]
     clean = as_input(case, small)
@@ -184,7 +205,7 @@ def test_handle_invalid(case, spark, small, fitted):
         assert model.summary.numSkipped == 3
 
 
-@every_estimator
+@every_kind
 def test_transform_works_on_a_stream(case, spark, small, fitted, tmp_path):
     df, name = as_input(case, small), f"stream_{case.stage.__name__}"
     df.write.parquet(str(tmp_path / "in"))
@@ -217,6 +238,7 @@ for folder in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_models_in_a_pipeline_load_in_a_fresh_process(small, fitted, tmp_path, pytestconfig):
     folders = [tmp_path / case.stage.__name__ for case in ESTIMATORS]
     for case, folder in zip(ESTIMATORS, folders, strict=True):

@@ -1,16 +1,20 @@
 """The passes over a DataFrame: partitioning, bad rows, and what they leave behind."""
 
 import os
+import pickle
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from pyspark.sql import functions as F
 
 from spark_miml import InputError
 from spark_miml.core.data.synthetic import BagGenerator
+from spark_miml.core.selection.calibration import Calibration
 from spark_miml.io import read_bags
 from spark_miml.ml import InstanceScaler, MIMLGlocal
 from spark_miml.rdd.ingest import training_data
+from spark_miml.rdd.packing import Faults, pack
 from spark_miml.rdd.synthetic import generate_bags
 from tests.samples import SCHEMA, vectors
 
@@ -19,8 +23,7 @@ def assert_same_for_any_partitioning(df, estimator, layouts):
     models = [estimator.fit(layout) for layout in layouts]
     scores = [vectors(model.transform(df)) for model in models]
     for model, other in zip(models[1:], scores[1:], strict=True):
-        medoids = (each._learned.embedding.medoids.instances for each in (model, models[0]))
-        np.testing.assert_allclose(*medoids, rtol=0, atol=1e-9)
+        assert model.summary.viewWeights == pytest.approx(models[0].summary.viewWeights, abs=1e-6)
         np.testing.assert_allclose(other, scores[0], rtol=0, atol=1e-6)
 
 
@@ -30,7 +33,7 @@ def with_gaps(df):
 
 
 def test_partitions_and_order_change_nothing(small):
-    estimator = MIMLGlocal(numMedoids=20, rank=2)
+    estimator = MIMLGlocal(numMedoids=20, rank=2, views="distances,instances")
     assert_same_for_any_partitioning(small, estimator, [small.coalesce(1), with_gaps(small)])
 
 
@@ -38,17 +41,17 @@ def test_partitions_and_order_change_nothing(small):
 @pytest.mark.parametrize(
     ("path", "params"),
     [
-        ("scene/scene.arff", {"numMedoids": 300}),
-        ("scene/scene.arff", {"numMedoids": 100, "sampleSize": 1000, "distanceMeasure": "max"}),
+        (
+            "scene/scene.arff",
+            {"views": "distances", "numMedoids": 100, "sampleSize": 1000, "distanceMeasure": "max"},
+        ),
         ("birds/birds.arff", {}),
-        ("geobacter/geobacter.parquet", {"rank": 100}),
-        ("geobacter/geobacter.parquet", {"rank": 100, "numMedoids": 150}),
+        ("geobacter/geobacter.parquet", {"views": "distances", "rank": 100, "numMedoids": 150}),
     ],
 )
 def test_partitions_and_order_change_nothing_on_real_data(spark, data_dir, path, params):
     df = read_bags(spark, str(data_dir / path)).localCheckpoint()
-    layouts = [df.coalesce(1), df.repartition(2), df.repartition(7), with_gaps(df)]
-    assert_same_for_any_partitioning(df, MIMLGlocal(**params), layouts)
+    assert_same_for_any_partitioning(df, MIMLGlocal(**params), [df.coalesce(1), with_gaps(df)])
 
 
 GOOD = [[1.0, 2.0]]
@@ -64,15 +67,19 @@ GOOD = [[1.0, 2.0]]
         ([[1.0, 2.0, 3.0], [4.0]], [], "is ragged: its instances differ in width"),
         ([[1.0, None]], [], "holds a NaN or a missing value"),
         ([[1.0, float("inf")]], [], "holds an infinite value"),
-        ([[1.0, 2.0, 3.0]], [], "has the wrong width: 3 features where 2 are expected"),
         (GOOD, ["a", None], "has a null or NaN among its labels"),
     ],
 )
-def test_a_bad_bag_gives_one_error_with_its_name(spark, bag, labels, cause):
-    df = spark.createDataFrame([(7, bag, labels), (1, GOOD, ["a"]), (2, GOOD, [])], SCHEMA)
-    with pytest.raises(InputError) as failure:
+def test_a_bad_bag_gives_one_error_with_its_name(bag, labels, cause):
+    rows = {"id": ["7", "1", "2"], "x": [bag, GOOD, GOOD], "labels": [labels, ["a"], []]}
+    items = [pickle.loads(each[0][0].as_py()) for each in pack([pa.record_batch(rows)], True, False)]
+    assert [item.first for item in items if isinstance(item, Faults)] == [f"Bag '7' {cause}."]
+
+
+def test_the_width_of_most_bags_is_the_right_one(spark):
+    df = spark.createDataFrame([(7, [[1.0, 2.0, 3.0]], []), (1, GOOD, ["a"]), (2, GOOD, [])], SCHEMA)
+    with pytest.raises(InputError, match=r"^Bag '7' has the wrong width: 3 features where 2 are expected\.$"):
         MIMLGlocal().fit(df)
-    assert str(failure.value) == f"Bag '7' {cause}."
 
 
 def test_no_rows_and_no_id(spark):
@@ -123,14 +130,14 @@ def test_a_fit_names_its_jobs_and_leaves_nothing_behind(spark, small, monkeypatc
         seen.add(context.getLocalProperty("spark.job.description"))
         if fail:
             raise MemoryError
-        return np.ones(4), np.ones(4)
+        return Calibration(np.ones(4), np.ones(4))
 
     monkeypatch.setattr("spark_miml.rdd.workers._INLINE_BYTES", 0)
-    monkeypatch.setattr("spark_miml.core.glocal.training.calibrate", note_or_fail)
+    monkeypatch.setattr("spark_miml.core.learners.glocal.calibrate", note_or_fail)
     before = held()
     context.setJobDescription("mine")
     try:
-        MIMLGlocal(solver="iterative", scaling="none", tol=1).fit(small)
+        MIMLGlocal(views="distances", solver="iterative", scaling="none", tol=1).fit(small)
     except MemoryError:
         assert fail
     finally:

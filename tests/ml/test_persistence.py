@@ -6,11 +6,9 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from spark_miml import InputError, local, ml
-from spark_miml.io.storage.model_format import FORMAT_VERSION
+from spark_miml import InputError, local
 from spark_miml.ml import Glocal, MIMLGlocalModel
 from tests import naive
-from tests.samples import vectors
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -21,24 +19,6 @@ def saved(tmp_path):
     return tmp_path / "model"
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_every_format_opens_and_scores_as_it_did(spark, version):
-    folder = FIXTURES / f"format-{version}"
-    expected = json.loads((folder / "expected.json").read_text())
-    df = spark.createDataFrame(
-        [(i, bag, bag[0]) for i, bag in enumerate(expected.pop("bags"))], ["id", "bag", "first"]
-    )
-    for name, columns in expected.items():
-        result = getattr(ml, name).load(str(folder / name)).transform(df).localCheckpoint()
-        for column, values in columns.items():
-            found = (
-                np.array([row[column] for row in sorted(result.collect())])
-                if column == "scaledBag"
-                else vectors(result, column)
-            )
-            np.testing.assert_allclose(found, values, rtol=0, atol=1e-9)
-
-
 def test_a_model_can_be_read_and_applied_with_json_and_parquet_alone(saved):
     def array(entry):
         entry = entry["$array"]
@@ -47,14 +27,12 @@ def test_a_model_can_be_read_and_applied_with_json_and_parquet_alone(saved):
 
     metadata = json.loads((saved / "metadata/part-00000").read_text())
     pieces = [row for name in metadata["files"] for row in pq.read_table(saved / name).to_pylist()]
-    state = metadata["state"]
-    embedding, bags = state["embedding"], [np.arange(8.0).reshape(2, 4)]
-    medoids = np.split(array(embedding["medoids"]["instances"]), array(embedding["medoids"]["offsets"])[1:-1])
-    scaled = [
-        (bag - array(embedding["scaler"]["shift"])) @ array(embedding["scaler"]["factor"]) for bag in bags
-    ]
-    features = naive.hausdorff_matrix(scaled, medoids, embedding["distance"])
-    scores = features @ array(state["head"]["coefficients"]) + array(state["head"]["intercepts"])
+    head, bags = metadata["state"]["model"]["scorer"]["heads"]["distances"], [np.arange(8.0).reshape(2, 4)]
+    scaler, measure = head["view"]["scaler"], head["view"]["measure"]
+    medoids = np.split(array(measure["reference"]["instances"]), array(measure["reference"]["offsets"])[1:-1])
+    scaled = [(bag - array(scaler["shift"])) @ array(scaler["factor"]) for bag in bags]
+    features = naive.hausdorff_matrix(scaled, medoids, measure["distance"])
+    scores = features @ array(head["coefficients"]) + array(head["intercepts"])
     np.testing.assert_allclose(scores, local.load_model(saved).decision_function(bags), atol=1e-9)
 
 

@@ -55,7 +55,9 @@ def test_pairwise_distances(small, monkeypatch, bags_per_tile):
     other = small.where("id < 70").withColumn("id", F.col("id").cast("string"))
     between = pairwise_distances(small, other, "max").collect()
     assert sorted(r[:2] for r in between) == sorted((i, str(j)) for i in range(120) for j in range(70))
-    assert max(abs(r.distance - expected[r.left, int(r.right)]) for r in within + between) < 1e-6
+    assert all(
+        r.distance == pytest.approx(expected[r.left, int(r.right)], rel=1e-6) for r in within + between
+    )
 
 
 def test_clusters_and_features_are_those_of_the_medoids(small):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from spark_miml.core.state import saved
 from spark_miml.errors import InputError
 
 # Squared distances between larger values would overflow the float32 that near-ties are settled in.
@@ -39,6 +40,7 @@ def slices_within(costs: np.ndarray, budget: float) -> Iterator[slice]:
             yield slice(int(start), int(stop))
 
 
+@saved("bags")
 @dataclass(frozen=True)
 class Bags:
     """Bag i is `instances[offsets[i]:offsets[i + 1]]`. No bag is empty.
@@ -50,20 +52,9 @@ class Bags:
     offsets: np.ndarray
 
     @staticmethod
-    def of(bags: Sequence[Any], width: int | None = None) -> Bags:
+    def of(bags: Iterable[Any], width: int | None = None) -> Bags:
         """Check and pack a user's list of 2-D arrays. Messages name a bag by its position."""
-        arrays = [_checked(bag, position) for position, bag in enumerate(bags)]
-        if not arrays:
-            raise InputError("There are no bags.")
-        widths = np.array([array.shape[1] for array in arrays])
-        expected = width or int(np.bincount(widths).argmax())
-        for position in np.flatnonzero(widths != expected)[:1]:
-            raise InputError(f"Bag {position} {wrong_width(widths[position], expected)}.")
-        packed = Bags(np.concatenate(arrays), offsets_of([len(array) for array in arrays]))
-        for item in np.flatnonzero(unusable(packed.instances))[:1]:
-            position = np.searchsorted(packed.offsets, item // expected, side="right") - 1
-            raise InputError(f"Bag {position} {wrong_value(packed.instances.flat[item])}.")
-        return packed
+        return Bags.concat(list(packed_in_pieces(bags, width, np.inf)))
 
     @staticmethod
     def concat(parts: Sequence[Bags]) -> Bags:
@@ -93,6 +84,21 @@ class Bags:
     def is_sparse(self) -> bool:
         return sparse.issparse(self.instances)
 
+    @property
+    def owners(self) -> np.ndarray:
+        """For each instance, the position of its bag."""
+        return np.repeat(np.arange(len(self)), self.sizes)
+
+    @property
+    def stored_values(self) -> np.ndarray:
+        """For each bag, how many numbers it holds: all if dense, the non-zeros if sparse."""
+        return np.diff(self.instances.indptr[self.offsets]) if self.is_sparse else self.sizes * self.width
+
+    def sums(self, values: Any) -> Any:
+        """From a row for each instance, dense or sparse, to each bag's sum of rows."""
+        count = self.offsets[-1]
+        return sparse.csr_array((np.ones(count), np.arange(count), self.offsets)) @ values
+
     def to_list(self) -> list[Any]:
         instances = self.instances.copy()
         return [instances[start:stop] for start, stop in pairwise(self.offsets)]
@@ -105,9 +111,42 @@ def singletons(vectors: Any) -> Bags:
 
 def stack_rows(parts: Sequence[Any]) -> Any:
     """Matrices, one below the other. The result is sparse if any of them is."""
+    if len(parts) == 1:
+        return parts[0]
     if any(sparse.issparse(part) for part in parts):
         return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr", dtype=np.float64)
     return np.concatenate(parts)
+
+
+def packed_in_pieces(bags: Iterable[Any], width: int | None, values_per_piece: float) -> Iterator[Bags]:
+    """`Bags.of`, a bounded piece at a time. A bag that fills a piece alone is not copied."""
+    matrices = [_as_matrix(bag, position) for position, bag in enumerate(bags)]
+    if not matrices:
+        raise InputError("There are no bags.")
+    sizes, widths = np.array([matrix.shape for matrix in matrices]).T
+    distinct, counts = np.unique(widths, return_counts=True)
+    expected = width or int(distinct[counts.argmax()])
+    if np.any(widths != expected):
+        position = int(np.argmax(widths != expected))
+        raise InputError(f"Bag {position} {wrong_width(widths[position], expected)}.")
+    # A sparse matrix's `size` counts its non-zeros.
+    for rows in slices_within(sizes + [matrix.size for matrix in matrices], values_per_piece):
+        piece = Bags(stack_rows(matrices[rows]), offsets_of(sizes[rows]))
+        values = stored(piece.instances)
+        if not all_usable(values):
+            item = np.argmax(unusable(values))
+            position = rows.start + np.searchsorted(np.cumsum(piece.stored_values), item, side="right")
+            raise InputError(f"Bag {position} {wrong_value(values.flat[item])}.")
+        yield piece
+
+
+def stored(matrix: Any) -> np.ndarray:
+    """The numbers that a dense or sparse matrix holds."""
+    return matrix.data if sparse.issparse(matrix) else matrix
+
+
+def all_usable(values: np.ndarray) -> bool:
+    return not unusable(np.array([values.min(initial=0), values.max(initial=0)])).any()
 
 
 def unusable(values: np.ndarray) -> np.ndarray:
@@ -132,16 +171,26 @@ NULL = "is null"
 RAGGED = "is ragged: its instances differ in width"
 
 
-def _checked(bag: Any, position: int) -> np.ndarray:
+def _as_matrix(bag: Any, position: int) -> Any:
     if bag is None:
         raise InputError(f"Bag {position} {NULL}.")
-    try:
-        array = np.asarray(bag.toarray() if hasattr(bag, "toarray") else bag, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        cause = RAGGED if "inhomogeneous" in str(error) else f"is not numeric ({error})"
-        raise InputError(f"Bag {position} {cause}.") from None
-    if array.size == 0:
+    if sparse.issparse(bag):
+        matrix = sparse.csr_array(bag, dtype=np.float64)
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+    else:
+        try:
+            matrix = np.asarray(bag)
+            if matrix.dtype == object:  # pandas holds a nested list as an array of arrays
+                matrix = np.array(matrix.tolist(), np.float64)
+            narrow = matrix.dtype.kind == "f" and matrix.itemsize <= 4
+            matrix = np.asarray(matrix, np.float32 if narrow else np.float64, order="C")
+        except (TypeError, ValueError) as error:
+            cause = RAGGED if "inhomogeneous" in str(error) else f"is not numeric ({error})"
+            raise InputError(f"Bag {position} {cause}.") from None
+    if 0 in matrix.shape:
         raise InputError(f"Bag {position} {EMPTY}.")
-    if array.ndim != 2:
-        raise InputError(f"Bag {position} must be 2-D, with a row for each instance; it is {array.ndim}-D.")
-    return array
+    if matrix.ndim != 2:
+        raise InputError(f"Bag {position} must be 2-D, with a row for each instance; it is {matrix.ndim}-D.")
+    return matrix

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from spark_miml.core.data.bags import Bags, slices_within
+from spark_miml.core.data.bags import Bags, slices_within, stack_rows, stored
 
 BLOCK_BYTES = 8 * 2**20  # of input values
 WORK_BYTES = 32 * 2**20  # of a matrix derived from a block, such as its distances to the medoids
@@ -17,51 +17,53 @@ WORK_BYTES = 32 * 2**20  # of a matrix derived from a block, such as its distanc
 
 @dataclass(frozen=True)
 class Block:
-    x: Any  # Bags, or a dense or CSR matrix with a row for each object
-    keys: np.ndarray  # content keys of the objects as the user gave them
-    y: np.ndarray  # n × labels, int8: +1 applies, -1 does not, 0 unknown
-    groups: np.ndarray  # each object's group or cluster; 0 until one is given
+    """Every field has a row for each bag."""
+
+    x: Any  # Bags, or once they have passed through a view, a dense or CSR matrix
+    keys: np.ndarray  # content keys of the bags as the user gave them
+    y: np.ndarray  # bags × labels, int8: +1 applies, -1 does not, 0 unknown
+    groups: np.ndarray  # each bag's group or cluster; 0 until one is given
+    weights: np.ndarray  # above 0; a weight of 2 acts as two copies
+    gaps: Any = None  # in k-medoids, each bag's distance to its cluster's medoid
 
     @staticmethod
     def concat(parts: Sequence[Block]) -> Block:
-        return Block(
-            *(stack([getattr(part, name) for part in parts]) for name in ("x", "keys", "y", "groups"))
-        )
+        present = [name for name, value in vars(parts[0]).items() if value is not None]
+        return Block(**{name: stack([getattr(part, name) for part in parts]) for name in present})
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def __getitem__(self, which: slice | np.ndarray) -> Block:
-        return Block(self.x[which], self.keys[which], self.y[which], self.groups[which])
+        return Block(**{name: value[which] for name, value in vars(self).items() if value is not None})
+
+    @property
+    def nbytes(self) -> int:
+        return stored(self.x.instances if isinstance(self.x, Bags) else self.x).nbytes + self.y.nbytes
+
+    def with_x(self, x: Any) -> Block:
+        return replace(self, x=x)
+
+    def where(self, wanted: Any) -> Block:
+        return self if wanted.all() else self[np.flatnonzero(wanted)]
 
     def labelled(self) -> Block:
-        """The objects of which some label is known."""
-        known = self.y.any(axis=1)
-        return self if known.all() else self[np.flatnonzero(known)]
+        """The bags of which some label is known."""
+        return self.where(self.y.any(axis=1))
 
-    def pieces(self, columns: int) -> Iterator[Block]:
+    def pieces(self, columns: Any) -> Iterator[Block]:
         """Slices for which a float64 matrix with this many columns stays small."""
         return (self[rows] for rows in row_slices(len(self), columns))
 
 
-def row_slices(rows: int, columns: int) -> Iterator[slice]:
-    return slices_within(np.full(rows, 8 * max(columns, 1)), WORK_BYTES)
-
-
-def row_bytes(x: Any) -> np.ndarray:
-    """The size of each bag or row. It depends on the contents alone, not on a dense or sparse form."""
-    if isinstance(x, Bags):
-        return x.sizes * (8 * x.width)
-    return 12 * (1 + np.asarray((x != 0).sum(axis=1)).ravel())
+def row_slices(rows: int, columns: Any) -> Iterator[slice]:
+    """`columns` is one number, or one for each row."""
+    return slices_within(np.full(rows, 8) * np.maximum(columns, 1), WORK_BYTES)
 
 
 def stack(parts: Sequence[Any]) -> Any:
-    """Concatenate bags or matrices. Matrices come out sparse if any is."""
-    if isinstance(parts[0], Bags):
-        return Bags.concat(parts)
-    if any(sparse.issparse(part) for part in parts):
-        return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
-    return np.concatenate(parts)
+    """Concatenate bags or matrices."""
+    return Bags.concat(parts) if isinstance(parts[0], Bags) else stack_rows(parts)
 
 
 def dense(x: Any) -> np.ndarray:

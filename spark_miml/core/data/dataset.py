@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import logging
-import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
+import psutil
+from threadpoolctl import threadpool_limits
 
-from spark_miml.core.data.bags import Bags, slices_within
-from spark_miml.core.data.blocks import BLOCK_BYTES, Block, row_bytes
+from spark_miml.core.data.bags import Bags, offsets_of, slices_within
+from spark_miml.core.data.blocks import BLOCK_BYTES, Block
 from spark_miml.core.data.hashing import content_keys
 from spark_miml.errors import InputError
 
@@ -27,13 +32,15 @@ Step = Callable[[Iterator[Block]], Iterator[Block]]
 
 def machine_memory() -> float:
     """Bytes of memory in this machine or container."""
-    sizes = []
-    with suppress(AttributeError, ValueError, OSError):
-        sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
+    sizes = [psutil.virtual_memory().total]
+    for limit in ("memory.max", "memory/memory.limit_in_bytes"):  # psutil does not see a container's limit
         with suppress(ValueError, OSError):
             sizes.append(int(Path("/sys/fs/cgroup", limit).read_text()))
-    return min(sizes, default=8 * 2**30)
+    return min(sizes)
+
+
+class LimitError(InputError):
+    """Work that would not fit a limit. An automatic choice may go on without that work."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +54,12 @@ class Limits:
     def shortage(self, driver: float = 0, worker: float = 0, result: float = 0) -> str | None:
         """What would not fit, in words."""
         for need, have, where in (
-            (driver, self.driver, "of the driver's memory"),
-            (worker, self.worker, "in each worker (spark.executor.pyspark.memory)"),
+            (
+                driver,
+                self.driver,
+                "of the driver's memory (on YARN and Kubernetes, spark.driver.memoryOverhead)",
+            ),
+            (worker, self.worker, "in each worker (spark.executor.memoryOverhead or .pyspark.memory)"),
             (result, self.result, "in one result (spark.driver.maxResultSize and spark.driver.memory)"),
         ):
             if need > have:
@@ -57,14 +68,14 @@ class Limits:
 
     def require(self, what: str, advice: str, **needs: float) -> None:
         if shortage := self.shortage(**needs):
-            raise InputError(f"{what} would need {shortage}. {advice}")
+            raise LimitError(f"{what} would need {shortage}. {advice}")
 
 
 class Workers:
     """Runs independent tasks, and tells the user what is going on."""
 
-    def __init__(self, limits: Limits | None = None) -> None:
-        self.limits = limits or Limits()
+    def __init__(self, limits: Limits | None = None, threads: int = 1) -> None:
+        self.limits, self.threads = limits or Limits(), threads
         self.seconds: dict[str, float] = {}
         self._reported = 0.0
 
@@ -73,7 +84,11 @@ class Workers:
 
         `nbytes` is the size of one result; only a bounded batch of them is fetched at a time.
         """
-        return map(function, tasks)
+        if self.threads == 1 or len(tasks) < 2:
+            return map(function, tasks)
+        # Our threads take the cores, so BLAS must not start more.
+        with threadpool_limits(1), ThreadPoolExecutor(self.threads) as pool:
+            return iter(list(pool.map(function, tasks)))
 
     def describe(self, text: str) -> None:
         """Name the work that follows, wherever the host shows such names."""
@@ -81,7 +96,7 @@ class Workers:
     def report(self, text: str) -> None:
         self.describe(text)
         self._reported = time.perf_counter()
-        log.info(text)
+        log.info(text, extra={"phase": True})
 
     def progress(self, text: str) -> None:
         """`report`, for news that may come many times a second."""
@@ -112,17 +127,37 @@ class Dataset:
     steps: tuple[Step, ...] = ()
 
     @staticmethod
-    def of(x: Any, y: np.ndarray | None = None, labels: Sequence[Any] = ()) -> Dataset:
-        """Bags or vectors in this process."""
-        keys = content_keys(x)
-        y = np.zeros((len(keys), 0), np.int8) if y is None else y
-        whole = Block(x, keys, y, np.zeros(len(keys), np.int64))
-        blocks = [whole[rows] for rows in slices_within(row_bytes(x), BLOCK_BYTES)]
-        return Dataset(blocks, Workers(), x.width if isinstance(x, Bags) else x.shape[1], labels)
+    def of(
+        bags: Bags | Iterable[Bags],
+        y: np.ndarray | None = None,
+        labels: Sequence[Any] = (),
+        weights: np.ndarray | None = None,
+        workers: Workers | None = None,
+    ) -> Dataset:
+        """Bags in this process, whole or in consecutive pieces. Those of weight 0 are left out."""
+        workers, pieces = workers or Workers(), [bags] if isinstance(bags, Bags) else list(bags)
+        starts = offsets_of([len(piece) for piece in pieces])
+        y = np.zeros((starts[-1], 0), np.int8) if y is None else y
+        weights = np.ones(starts[-1]) if weights is None else weights
+        blocks = []
+        for piece, keys, start in zip(pieces, workers.map(content_keys, pieces), starts, strict=False):
+            rows = slice(start, start + len(piece))
+            whole = Block(piece, keys, y[rows], np.zeros(len(piece), np.int64), weights[rows])
+            whole = whole.where(whole.weights > 0)
+            nbytes = 8 * (whole.x.stored_values + 1)
+            blocks += [
+                whole[rows]
+                for rows in slices_within(nbytes, min(BLOCK_BYTES, nbytes.sum() / workers.threads))
+            ]
+        return Dataset(blocks, workers, pieces[0].width, labels)
 
     def through(self, step: Step) -> Self:
         """These blocks as `step` changes them, computed anew within each pass."""
         return replace(self, steps=(*self.steps, step))
+
+    def map(self, function: Callable[[Block], Block]) -> Self:
+        """`through`, for a step that changes one block at a time. Blocks that come out empty are dropped."""
+        return self.through(lambda blocks: filter(len, map(function, blocks)))
 
     def reduce(
         self, function: Callable[[Iterator[Block]], R | None], merge: Callable[[R, R], R], nbytes: float = 0
@@ -131,9 +166,17 @@ class Dataset:
 
         `nbytes` is the size of one sum. `merge` may change its arguments.
         """
-        result = function(apply_steps(self.steps, iter(self.source)))
-        assert result is not None
-        return result
+        count = self.workers.threads
+        sums = self.workers.map(
+            lambda share: function(apply_steps(self.steps, self._blocks(self.source[share::count]))),
+            range(count),
+        )
+        return functools.reduce(merge, [each for each in sums if each is not None])
+
+    @staticmethod
+    def _blocks(items: Iterable[Block | Callable[[], list[Block]]]) -> Iterator[Block]:
+        for item in items:
+            yield from [item] if isinstance(item, Block) else item()
 
     def fold(self, function: Callable[[Block], R], merge: Callable[[R, R], R], nbytes: float = 0) -> R:
         """`reduce`, for a sum that is cheap to take block by block."""
@@ -149,13 +192,31 @@ class Dataset:
     @contextmanager
     def cached(self) -> Iterator[Self]:
         """These blocks, computed once for all the passes inside."""
-        yield replace(self, source=list(apply_steps(self.steps, iter(self.source))), steps=())
+        room = self.workers.limits.driver / 3
+
+        def compute(item: Any) -> list[Block]:
+            return list(apply_steps(self.steps, self._blocks([item])))
+
+        def keep(item: Any) -> list[Any]:
+            nonlocal room
+            if room <= 0:  # what memory cannot hold is computed again in each pass
+                return [functools.partial(compute, item)]
+            blocks = compute(item)
+            room -= sum(block.nbytes for block in blocks)
+            return blocks
+
+        yield replace(self, source=list(chain.from_iterable(self.workers.map(keep, self.source))), steps=())
 
 
 def apply_steps(steps: Sequence[Step], blocks: Iterator[Block]) -> Iterator[Block]:
     for step in steps:
         blocks = step(blocks)
     return blocks
+
+
+def warn(text: str) -> None:
+    """Tell the user that a result is weaker than it could be, and which setting decides that."""
+    warnings.warn(text, stacklevel=3)
 
 
 def add_all(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -18,12 +18,12 @@ def mix(values: np.ndarray) -> np.ndarray:
     return x
 
 
-def _odd_numbers(count: int) -> np.ndarray:
-    return mix(np.arange(1, count + 1, dtype=np.uint64)) | np.uint64(1)
+def _column_factors(columns: np.ndarray) -> np.ndarray:
+    return mix(columns.astype(np.uint64) + np.uint64(1)) | np.uint64(1)
 
 
 def _value_keys(values: np.ndarray) -> np.ndarray:
-    return mix((values + 0.0).view(np.uint64))  # adding 0 turns -0 into 0
+    return mix(np.add(values, 0.0, dtype=np.float64).view(np.uint64))  # adding 0 turns -0 into 0
 
 
 def run_sums(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -36,11 +36,10 @@ def content_keys(x: Any) -> np.ndarray:
     """A key for each bag or matrix row; the same for dense and sparse, and for any order of instances."""
     if isinstance(x, Bags):
         return run_sums(content_keys(x.instances), x.offsets)
-    factors = _odd_numbers(x.shape[1])
     if sparse.issparse(x):
-        sums = run_sums(_value_keys(x.data) * factors[x.indices], x.indptr)
+        sums = run_sums(_value_keys(x.data) * _column_factors(x.indices), x.indptr)
     else:
-        sums = np.empty(len(x), np.uint64)
+        sums, factors = np.empty(len(x), np.uint64), _column_factors(np.arange(x.shape[1]))
         step = max(1, 2**15 // x.shape[1])  # mixing makes several passes: stay in cache
         for i in range(0, len(x), step):
             sums[i : i + step] = _value_keys(x[i : i + step]) @ factors
@@ -49,12 +48,12 @@ def content_keys(x: Any) -> np.ndarray:
 
 def order_keys(bags: Bags) -> np.ndarray:
     """A key for each bag that does depend on the order of its instances."""
-    slots = np.arange(len(bags.instances)) - np.repeat(bags.offsets[:-1], bags.sizes)
+    slots = np.arange(bags.offsets[-1]) - np.repeat(bags.offsets[:-1], bags.sizes)
     return run_sums(mix(content_keys(bags.instances) + slots.astype(np.uint64)), bags.offsets)
 
 
-def tickets(keys: np.ndarray, seed: int) -> np.ndarray:
-    """Each key's place in the seeded random order."""
+def priorities(keys: np.ndarray, seed: int) -> np.ndarray:
+    """Each key's place in a seeded random order."""
     return mix(keys ^ mix(np.array([seed % 2**64], np.uint64) + np.uint64(1)))
 
 

@@ -1,4 +1,8 @@
-"""Samples of distinct objects: those with the lowest seeded tickets, wherever they lie."""
+"""Samples that do not depend on the order or the partitions of the data.
+
+Each bag's contents are hashed to a priority, and the sample is the distinct bags with the lowest
+priorities (bottom-k sampling). Copies of a bag share a priority, so they become one weighted row.
+"""
 
 from __future__ import annotations
 
@@ -9,123 +13,152 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from spark_miml.core.data.bags import Bags
-from spark_miml.core.data.blocks import Block, dense, row_bytes, stack
-from spark_miml.core.data.dataset import Dataset, Step
-from spark_miml.core.data.hashing import order_keys, tickets
+from spark_miml.core.data.bags import Bags, offsets_of
+from spark_miml.core.data.blocks import Block, stack
+from spark_miml.core.data.dataset import Dataset, Workers
+from spark_miml.core.data.hashing import content_keys, mix, order_keys, priorities, run_sums
 
-SAMPLE_BYTES = 64 * 2**20  # an automatic sample's values; every worker gets a copy
+SAMPLE_BYTES = 64 * 2**20  # of an automatic sample's values; every worker gets a copy
 
 
 @dataclass(frozen=True)
-class Lottery:
-    """The lowest `size` distinct tickets seen, ascending, and the bytes of their objects."""
+class HashSample:
+    """Which bags a sample holds: the lowest `capacity` priorities, ascending, and those bags' sizes."""
 
     seed: int
-    size: int
-    tickets: np.ndarray
-    nbytes: np.ndarray
+    capacity: int
+    priorities: np.ndarray
+    sizes: np.ndarray
 
     @staticmethod
-    def of(block: Block, seed: int, size: int) -> Lottery:
-        return Lottery._lowest(seed, size, tickets(block.keys, seed), row_bytes(block.x))
+    def of(block: Block, seed: int, capacity: int) -> HashSample:
+        return HashSample._lowest(seed, capacity, priorities(block.keys, seed), block.x.sizes)
 
     @staticmethod
-    def _lowest(seed: int, size: int, drawn: np.ndarray, nbytes: np.ndarray) -> Lottery:
-        distinct, first = np.unique(drawn, return_index=True)
-        return Lottery(seed, size, distinct[:size], nbytes[first[:size]])
+    def _lowest(seed: int, capacity: int, seen: np.ndarray, sizes: np.ndarray) -> HashSample:
+        distinct, first = np.unique(seen, return_index=True)
+        return HashSample(seed, capacity, distinct[:capacity], sizes[first[:capacity]])
 
     def __len__(self) -> int:
-        return len(self.tickets)
+        return len(self.priorities)
 
-    def merge(self, other: Lottery) -> Lottery:
-        drawn = np.concatenate([self.tickets, other.tickets])
-        return Lottery._lowest(self.seed, self.size, drawn, np.concatenate([self.nbytes, other.nbytes]))
+    def merge(self, other: HashSample) -> HashSample:
+        seen, sizes = np.append(self.priorities, other.priorities), np.append(self.sizes, other.sizes)
+        return HashSample._lowest(self.seed, self.capacity, seen, sizes)
 
-    def first(self, count: int) -> Lottery:
-        return Lottery(self.seed, count, self.tickets[:count], self.nbytes[:count])
+    def first(self, count: int) -> HashSample:
+        return HashSample(self.seed, count, self.priorities[:count], self.sizes[:count])
 
-    def affordable(self, budget: float = SAMPLE_BYTES) -> int:
-        """How many of the first objects fit the budget. The largest goes free: it displaces no others."""
-        paid = np.cumsum(self.nbytes) - np.maximum.accumulate(self.nbytes)
-        return int(np.searchsorted(paid, budget, side="right"))
+    def instances(self, most_per_bag: float = np.inf) -> int:
+        return int(np.minimum(self.sizes, most_per_bag).sum())
+
+    def within(self, instances: float, fewest_bags: int, fewest_per_bag: int) -> tuple[HashSample, int]:
+        """The sample, and the most instances of each bag, that keep to a budget of instances.
+
+        Large bags give up instances before the sample gives up bags. The two floors win over the budget.
+        """
+        limits = np.unique(np.geomspace(1, 2**30, 400).round().astype(int))
+        most = max([fewest_per_bag, *(int(each) for each in limits if self.instances(each) <= instances)])
+        count = np.searchsorted(np.cumsum(np.minimum(self.sizes, most)), instances, side="right")
+        return self.first(max(int(count), fewest_bags)), most
+
+    def select(self, data: Dataset) -> Dataset:
+        """The sampled bags, with all their copies."""
+        seed, last = self.seed, self.priorities[-1]
+        return data.map(lambda block: block.where(priorities(block.keys, seed) <= last))
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Distinct objects in ticket order. Copies of an object are counted, and their labels added up."""
+    """Distinct bags on the driver, by ascending priority. Copies' weights and labels are added up."""
 
-    x: Any
-    tickets: np.ndarray
-    copies: np.ndarray
-    positives: np.ndarray  # n × labels: the copies to which the label applies
-    known: np.ndarray  # n × labels: the copies for which it is known
+    x: Any  # Bags, or a matrix with a row for each bag
+    keys: np.ndarray
+    groups: np.ndarray  # where copies disagree, the lowest
+    weights: np.ndarray
+    positives: np.ndarray  # bags × labels: the weight of the copies to which the label applies
+    known: np.ndarray  # bags × labels: the weight of the copies for which it is known
 
     def __len__(self) -> int:
-        return len(self.tickets)
+        return len(self.keys)
+
+    def with_x(self, x: Any) -> Sample:
+        return replace(self, x=x)
+
+    def first(self, count: int) -> Sample:
+        return Sample(*(value[:count] for value in vars(self).values()))
+
+    def as_dataset(self) -> Dataset:
+        """The sampled bags with their weights, for passes on the driver."""
+        block = Block(self.x, self.keys, np.zeros((len(self), 0), np.int8), self.groups, self.weights)
+        return Dataset([block], Workers(), self.x.width)
+
+    def labelled_dataset(self, workers: Workers) -> Dataset:
+        """The same with labels. Where a bag's copies differ on a label, the greater weight decides."""
+        signs = np.sign(self.targets).astype(np.int8)
+        whole = Block(self.x, self.keys, signs, self.groups, self.weights)
+        return Dataset([whole], workers, self.x.width, range(signs.shape[1]))
+
+    @property
+    def shares(self) -> np.ndarray:
+        return self.weights / self.weights.sum()
+
+    @property
+    def targets(self) -> np.ndarray:
+        """Each entry's mean label, from -1 to 1; 0 where unknown."""
+        return (2 * self.positives - self.known) / np.where(self.known > 0, self.known, 1)
 
     @staticmethod
-    def of(block: Block, seed: int) -> Sample:
-        counts = [np.ones(len(block)), block.y > 0, block.y != 0]
-        x = block.x
-        if isinstance(x, np.ndarray) and np.count_nonzero(x) < x.size * 2 / 3:
-            x = sparse.csr_array(x)  # as `row_bytes` assumes
-        return Sample(x, tickets(block.keys, seed), *(count.astype(np.int32) for count in counts))
+    def of(block: Block) -> Sample:
+        w = block.weights[:, None]
+        return Sample(block.x, block.keys, block.groups, block.weights, w * (block.y > 0), w * (block.y != 0))
 
     @staticmethod
-    def join(parts: Sequence[Sample]) -> Sample:
-        x = stack([part.x for part in parts])
-        drawn = np.concatenate([part.tickets for part in parts])
-        # Copies of a bag may list their instances in different orders: always keep the same one.
-        order = np.lexsort((order_keys(x), drawn)) if isinstance(x, Bags) else np.argsort(drawn)
-        distinct, starts = np.unique(drawn[order], return_index=True)
-        adder = sparse.csr_array((np.ones(len(order), np.int32), order, np.append(starts, len(order))))
-        counts = [
-            adder @ np.concatenate([getattr(part, name) for part in parts])
-            for name in ("copies", "positives", "known")
-        ]
-        return Sample(x[order[starts]], distinct, *counts)
+    def join(parts: Sequence[Sample], seed: int) -> Sample:
+        x, keys, groups, *counts = (stack([getattr(part, name) for part in parts]) for name in vars(parts[0]))
+        order = np.argsort(priorities(keys, seed), kind="stable")
+        starts = np.flatnonzero(np.append(True, np.diff(keys[order]) != 0))
+        if isinstance(x, Bags) and len(starts) < len(keys):
+            # Copies of a bag may list their instances in different orders: always keep the same one.
+            order = np.lexsort((order_keys(x), priorities(keys, seed)))
+        adder = sparse.csr_array((np.ones(len(order)), order, np.append(starts, len(order))))
+        first, groups = order[starts], np.minimum.reduceat(groups[order], starts)
+        return Sample(x[first], keys[first], groups, *(adder @ each for each in counts))
 
 
-def draw(data: Dataset, lottery: Lottery, labelled: bool, step: Step = iter) -> Sample:
-    """One pass that fetches the lottery's objects; with `labelled`, their labelled copies and labels.
-
-    `step` changes the chosen objects on the workers. The lottery's bytes are those of its results.
-    """
-    seed, last = lottery.seed, lottery.tickets[-1]
-
-    def winners(blocks: Iterator[Block]) -> Iterator[Block]:
-        for block in blocks:
-            won = block[np.flatnonzero(tickets(block.keys, seed) <= last)]
-            won = won.labelled() if labelled else replace(won, y=won.y[:, :0])
-            if len(won):
-                yield won
+def fetch(data: Dataset, seed: int, count: int, nbytes: float, advice: str = "Raise the limit.") -> Sample:
+    """One pass that brings all of `data` to the driver: `count` distinct rows, of `nbytes` in all."""
 
     def gather(blocks: Iterator[Block]) -> Sample | None:
         parts: list[Sample] = []
-        for block in step(winners(blocks)):
-            parts.append(Sample.of(block, seed))
-            if sum(map(len, parts)) > 2 * size:  # data with many copies must not pile up
-                parts = [Sample.join(parts)]
-        return Sample.join(parts) if parts else None
+        for block in blocks:
+            parts.append(Sample.of(block))
+            if sum(map(len, parts)) > 2 * count:  # data with many copies must not pile up
+                parts = [Sample.join(parts, seed)]
+        return Sample.join(parts, seed) if parts else None
 
-    size = len(lottery)
-    nbytes = lottery.nbytes.sum() + (8 * size * len(data.labels) if labelled else 0)
-    advice = "Raise the limit." if labelled else "Lower sampleSize or numMedoids, or raise the limit."
     data.workers.limits.require(
-        f"A sample of {size:,} rows", advice, driver=3 * nbytes, worker=3 * nbytes, result=nbytes
+        f"A sample of {count:,} rows", advice, driver=3 * nbytes, worker=3 * nbytes, result=nbytes
     )
-    with data.workers.phase("sample", f"Sampling {size:,} {'labelled ' if labelled else ''}rows"):
-        return data.reduce(gather, lambda a, b: Sample.join([a, b]), nbytes)
+    return data.reduce(gather, lambda a, b: Sample.join([a, b], seed), nbytes)
 
 
-def draw_labelled(data: Dataset, lottery: Lottery) -> Sample:
-    """The labelled sample, as large as its bytes allow."""
-    return draw(data, lottery.first(lottery.affordable()), labelled=True)
+def without_labels(block: Block) -> Block:
+    return replace(block, y=block.y[:, :0])
 
 
-def draw_features(data: Dataset, lottery: Lottery, step: Step, width: int) -> Sample:
-    """The labelled sample as `width` features a bag. Bags stay on the workers, so their size is no limit."""
-    lottery = replace(lottery, nbytes=np.full(len(lottery), 8 * width))
-    sample = draw(data, lottery.first(lottery.affordable()), labelled=True, step=step)
-    return replace(sample, x=dense(sample.x))
+def thinned(bags: Bags, most: int) -> Bags:
+    """Each bag cut to a random `most` of its instances, chosen by their contents and not their order."""
+    if bags.sizes.max() <= most:
+        return bags
+    keys, owners = content_keys(bags.instances), bags.owners
+    order = np.lexsort((keys, owners))
+    keys, places = keys[order], np.arange(len(keys))
+    # Equal instances are numbered, or a bag's many blank ones would be kept or dropped all together.
+    new = np.append(True, (np.diff(keys) != 0) | (np.diff(owners) != 0))
+    repeats = (places - np.maximum.accumulate(places * new)).astype(np.uint64)
+    order = order[np.lexsort((mix(mix(keys + repeats) ^ run_sums(keys, bags.offsets)[owners]), owners))]
+    order = np.where(bags.sizes[owners] > most, order, places)  # a small bag stays as it is
+    return Bags(
+        bags.instances[order[places - bags.offsets[owners] < most]], offsets_of(np.minimum(bags.sizes, most))
+    )

@@ -1,4 +1,4 @@
-"""The first pass of training: counts, moments, and which objects a sample would hold."""
+"""The first pass of training: counts, the features in use, and which bags a sample would hold."""
 
 from __future__ import annotations
 
@@ -6,43 +6,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spark_miml.core.data.bags import Bags
+from spark_miml.core.data.bags import stored
 from spark_miml.core.data.blocks import Block
-from spark_miml.core.data.dataset import Dataset
-from spark_miml.core.data.sampling import Lottery
-from spark_miml.core.views.scaling import Moments
-from spark_miml.errors import InputError
+from spark_miml.core.data.dataset import Dataset, add_all
+from spark_miml.core.data.sampling import HashSample
+from spark_miml.core.distances import kernel_name
 
-LABELLED_SAMPLE = 3000  # distinct objects on which settings are chosen and probabilities calibrated
+SAMPLED_BAGS = 3000  # distinct ones, on which settings are chosen and probabilities calibrated
 
 
 @dataclass(frozen=True)
-class Survey:
-    count: int
-    labelled: int  # objects with some known label
-    without_label: int  # fully labelled objects to which no label applies
+class Counts:
+    """Sums over all bags. All but the first three are weighted."""
+
+    rows: int
+    labelled_rows: int  # with some known label
+    unknown_entries: int  # in those rows
+    weight: float
+    labelled_weight: float
+    without_label: float  # fully labelled bags to which no label applies
+    instances: float
+    nonzeros: float
     positives: np.ndarray  # by label
     negatives: np.ndarray
-    moments: Moments | None  # of the instances; None for vectors
-    lottery: Lottery
-    labelled_lottery: Lottery
-
-    def merge(self, other: Survey) -> Survey:
-        return Survey(
-            self.count + other.count,
-            self.labelled + other.labelled,
-            self.without_label + other.without_label,
-            self.positives + other.positives,
-            self.negatives + other.negatives,
-            self.moments and other.moments and self.moments.merge(other.moments),
-            self.lottery.merge(other.lottery),
-            self.labelled_lottery.merge(other.labelled_lottery),
-        )
-
-    @property
-    def complete(self) -> bool:
-        """Whether every label is known wherever one is."""
-        return bool(np.all(self.positives + self.negatives == self.labelled))
 
     @property
     def varying(self) -> np.ndarray:
@@ -50,49 +36,74 @@ class Survey:
         return np.flatnonzero((self.positives > 0) & (self.negatives > 0))
 
     @property
-    def min_labels(self) -> int:
-        """The default for `minLabels`: 1 if every object seems to have a label."""
-        return int(self.without_label == 0 and len(self.positives) > 1)
+    def means(self) -> np.ndarray:
+        """Each label's mean over its known entries, as ±1."""
+        return (self.positives - self.negatives) / (self.positives + self.negatives)
 
     @property
     def bag_size(self) -> float:
-        assert self.moments
-        return self.moments.count / self.count
+        return self.instances / self.weight
 
 
-def take_survey(data: Dataset, seed: int = 0, sample_size: int = 0, covariance: bool = False) -> Survey:
-    """One pass. A sample of up to `sample_size` distinct objects can then be drawn."""
+@dataclass(frozen=True)
+class Survey:
+    counts: Counts
+    columns: np.ndarray  # the features that are not 0 everywhere, ascending
+    largest: float  # the size of the value furthest from 0
+    negative: bool  # whether any value is
+    float32: bool  # whether all instances come in that type
+    kernels: frozenset[str]  # the distance kernels that the workers run
+    bags: HashSample
+    labelled_bags: HashSample
 
-    def of(block: Block) -> Survey:
-        labelled = block.labelled()
-        return Survey(
+    @staticmethod
+    def of(block: Block, seed: int, capacity: int, labelled_capacity: int) -> Survey:
+        bags, y, weights, labelled = block.x, block.y, block.weights, block.labelled()
+        values = stored(bags.instances)
+        nonzero, lowest = bags.instances != 0, float(values.min(initial=0))
+        counts = Counts(
             len(block),
             len(labelled),
-            int((labelled.y < 0).all(axis=1).sum()),
-            (block.y > 0).sum(axis=0),
-            (block.y < 0).sum(axis=0),
-            Moments.of(block.x.instances, covariance) if isinstance(block.x, Bags) else None,
-            Lottery.of(block, seed, sample_size + 1),
-            Lottery.of(labelled, seed, LABELLED_SAMPLE),
+            int(np.count_nonzero(labelled.y == 0)),
+            weights.sum(),
+            labelled.weights.sum(),
+            labelled.weights @ (labelled.y < 0).all(axis=1),
+            weights @ bags.sizes,
+            weights[bags.owners] @ nonzero.sum(axis=1),
+            weights @ (y > 0),
+            weights @ (y < 0),
+        )
+        return Survey(
+            counts,
+            np.unique(nonzero.indices) if bags.is_sparse else np.flatnonzero(nonzero.any(axis=0)),
+            max(-lowest, float(values.max(initial=0))),
+            lowest < 0,
+            values.dtype == np.float32,
+            frozenset([kernel_name()]),
+            HashSample.of(block, seed, capacity),
+            HashSample.of(labelled, seed, labelled_capacity),
         )
 
-    scatter = 8 * data.width**2 if covariance else 0
-    data.workers.limits.require(
-        f"Whitening {data.width:,} features", "Choose another scaling.",
-        driver=6 * scatter, worker=4 * scatter, result=scatter,
-    )  # fmt: skip
+    def merge(self, other: Survey) -> Survey:
+        return Survey(
+            Counts(*add_all(tuple(vars(self.counts).values()), tuple(vars(other.counts).values()))),
+            np.union1d(self.columns, other.columns),
+            max(self.largest, other.largest),
+            self.negative or other.negative,
+            self.float32 and other.float32,
+            self.kernels | other.kernels,
+            self.bags.merge(other.bags),
+            self.labelled_bags.merge(other.labelled_bags),
+        )
+
+
+def take_survey(data: Dataset, seed: int = 0, capacity: int = 0, labelled_capacity: int = 0) -> Survey:
+    """One pass. Samples of up to these many distinct bags, and labelled ones, can then be fetched."""
+    # One more than is asked for tells whether a sample leaves bags out.
+    first, second = (max(each, SAMPLED_BAGS) + 1 for each in (capacity, labelled_capacity))
     with data.workers.phase("survey", "Surveying the data"):
-        return data.fold(of, Survey.merge, scatter + 16 * (sample_size + LABELLED_SAMPLE) + 32 * data.width)
-
-
-def check_labels(data: Dataset, survey: Survey) -> None:
-    """Refuse labels from which nothing useful could be learned."""
-    if survey.labelled == 0:
-        raise InputError("There is nothing to learn from: no training row has a known label.")
-    hopeless = np.flatnonzero((survey.negatives == 0) & (survey.positives < survey.count))
-    if len(hopeless):
-        names = ", ".join(repr(data.labels[j]) for j in hopeless[:5]) + (", ..." if len(hopeless) > 5 else "")
-        raise InputError(
-            f"No row is known to lack the label {names}, so it would be predicted for every row. Mark some "
-            "rows as checked and negative, treat its unknown entries as negatives, or leave the label out."
+        return data.fold(
+            lambda block: Survey.of(block, seed, first, second),
+            Survey.merge,
+            16 * (first + second) + 8 * min(data.width, 2**20),
         )

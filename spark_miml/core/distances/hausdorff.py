@@ -93,6 +93,6 @@ def _pool_others(pooling: np.ufunc, values: np.ndarray) -> None:
     values[-1] = before
 
 
-def pair_cost(bags_size: float, width: int) -> float:
+def pair_cost(bags_size: float, width: float) -> float:
     """The work for one pair of bags of this size, in multiply-adds; the minima cost about 20 more."""
     return bags_size**2 * (width + 20)

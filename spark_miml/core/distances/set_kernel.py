@@ -3,13 +3,9 @@
 On bags of one instance it is the plain Gaussian kernel, so it serves vectors too.
 """
 
-from functools import partial
-
 import numpy as np
 
 from spark_miml.core.data.bags import Bags
-from spark_miml.core.data.dataset import Workers
-from spark_miml.core.distances.pairwise import pairwise_matrix
 from spark_miml.core.distances.reference import Reference
 
 
@@ -27,14 +23,3 @@ class SetKernel:
     def __call__(self, bags: Bags) -> np.ndarray:
         """The len(bags) × len(reference) matrix."""
         return self._reference.matrix(bags, "gaussian", self.gamma)
-
-
-def kernel_matrix(workers: Workers, bags: Bags, gamma: float) -> np.ndarray:
-    """The kernel among `bags`, in the float32 that libsvm rounds it to anyway."""
-    return pairwise_matrix(workers, partial(SetKernel, gamma=gamma, float64=True), bags, dtype=np.float32)
-
-
-def usual_gamma(vectors: np.ndarray) -> float:
-    """1 / the total variance, so that two typical vectors have a kernel near e⁻², whatever their unit."""
-    variance = float((vectors - vectors[0]).var(axis=0).sum())
-    return 1 / variance if variance > 1e-300 else 1.0

@@ -1,7 +1,7 @@
 """The sums over all labelled rows that GLOCAL needs, as passes on the workers.
 
 Features are centred and divided by one number, to a mean squared norm of 1. Each label is standardised
-over its known entries. Neither V nor the features ever reach the driver.
+over its known entries. Rows count by their weights. Neither V nor the features ever reach the driver.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from scipy import sparse
 from spark_miml.core.data.blocks import Block, dense, row_slices
 from spark_miml.core.data.dataset import Dataset, add_all
 from spark_miml.core.data.hashing import generator
-from spark_miml.core.data.survey import Survey
+from spark_miml.core.data.survey import Counts
 from spark_miml.core.glocal.linear import orthonormal
 from spark_miml.core.glocal.objective import (
     Covariances,
@@ -39,10 +39,8 @@ class LabelScale:
     means: np.ndarray  # of every label, as ±1
 
     @staticmethod
-    def of(survey: Survey) -> LabelScale:
-        return LabelScale(
-            survey.varying, (survey.positives - survey.negatives) / (survey.positives + survey.negatives)
-        )
+    def of(counts: Counts) -> LabelScale:
+        return LabelScale(counts.varying, counts.means)
 
     @property
     def spreads(self) -> np.ndarray:
@@ -57,33 +55,43 @@ class LabelScale:
 
 @dataclass(frozen=True)
 class _Centred:
-    """x - centre, without forming it, so that sparse rows stay sparse."""
+    """Weighted rows of x - centre, without forming them, so that sparse rows stay sparse."""
 
     x: Any
+    weights: np.ndarray
     centre: np.ndarray
 
     def times(self, w: np.ndarray) -> np.ndarray:
         return self.x @ w - self.centre @ w
 
     def transposed_times(self, f: np.ndarray) -> np.ndarray:
+        f = f * self.weights[:, None]
         return (f.T @ self.x).T - np.outer(self.centre, f.sum(axis=0))
+
+    def total(self) -> np.ndarray:
+        return self.weights @ self.x - self.weights.sum() * self.centre
 
     def square_sum(self) -> float:
         if sparse.issparse(self.x):
             c = self.centre
-            return self.x.data @ self.x.data - 2 * (self.x @ c).sum() + self.x.shape[0] * (c @ c)
+            return self.weights @ ((self.x * self.x).sum(axis=1) - 2 * (self.x @ c) + c @ c)
         return sum(np.vdot(piece, piece) for piece in self._pieces())
 
     def add_gram(self, out: np.ndarray) -> None:
         rows, width = self.x.shape
         if sparse.issparse(self.x) and self.x.nnz < 0.02 * rows * width:
-            out += _recentred(dense(self.x.T @ self.x), self.x.sum(axis=0), rows, self.centre)
+            gram = dense((self.x.T * self.weights) @ self.x)
+            out += _recentred(gram, self.weights @ self.x, self.weights.sum(), self.centre)
         else:
             for piece in self._pieces():
                 out += piece.T @ piece
 
     def _pieces(self) -> Iterator[np.ndarray]:
-        return (dense(self.x[rows]) - self.centre for rows in row_slices(*self.x.shape))
+        """Dense rows, each times the root of its weight."""
+        for rows in row_slices(*self.x.shape):
+            piece = dense(self.x[rows]) - self.centre
+            piece *= np.sqrt(self.weights[rows, None])
+            yield piece
 
 
 def _recentred(gram: np.ndarray, total: np.ndarray, count: float, move: np.ndarray) -> np.ndarray:
@@ -94,8 +102,8 @@ def _recentred(gram: np.ndarray, total: np.ndarray, count: float, move: np.ndarr
 
 def _by_group(block: Block, centre: np.ndarray) -> Iterator[tuple[int, _Centred]]:
     for group in np.unique(block.groups):
-        rows = np.flatnonzero(block.groups == group)
-        yield group, _Centred(block.x if len(rows) == len(block) else block.x[rows], centre)
+        members = block.where(block.groups == group)
+        yield group, _Centred(members.x, members.weights, centre)
 
 
 def _upper(width: int) -> np.ndarray:
@@ -125,33 +133,37 @@ class Sums:
         width, count = len(guess), len(labels.varying)
 
         def first_pass(blocks: Iterator[Block]) -> tuple[Any, ...]:
-            sizes, totals, squares = np.zeros(groups, np.int64), np.zeros((groups, width)), 0.0
+            sizes, weights = np.zeros(groups, np.int64), np.zeros(groups)
+            totals, squares = np.zeros((groups, width)), 0.0
             grams = np.zeros((groups, width, width) if gram else (groups, 0, 0))
             xy, yy = np.zeros((width, count)), np.zeros((count, count))
             for block in (piece for whole in blocks for piece in whole.pieces(count)):
                 y = labels(block.y)[0]
-                xy += _Centred(block.x, guess).transposed_times(y)
-                yy += y.T @ y
+                xy += _Centred(block.x, block.weights, guess).transposed_times(y)
+                yy += (y.T * block.weights) @ y
                 for m, x in _by_group(block, guess):
-                    sizes[m] += x.x.shape[0]
-                    totals[m] += x.x.sum(axis=0) - x.x.shape[0] * guess
+                    sizes[m] += len(x.weights)
+                    weights[m] += x.weights.sum()
+                    totals[m] += x.total()
                     if gram:
                         x.add_gram(grams[m])
                     else:
                         squares += x.square_sum()
             squares += np.trace(grams, axis1=1, axis2=2).sum()
-            return sizes, totals, squares, np.array([g[_upper(len(g))] for g in grams]), xy, yy
+            return sizes, weights, totals, squares, np.array([g[_upper(len(g))] for g in grams]), xy, yy
 
         nbytes = label_sum_bytes(width, count) + (gram_bytes(width, groups) if gram else 0)
-        sizes, totals, squares, packed, xy, yy = data.reduce(first_pass, add_all, nbytes)
+        sizes, weights, totals, squares, packed, xy, yy = data.reduce(first_pass, add_all, nbytes)
 
         self.used_groups = np.flatnonzero(sizes)
         self.group_sizes = sizes[self.used_groups]
-        self.count = n = int(sizes.sum())
+        self.weight = n = weights.sum()
+        self.shares = weights[self.used_groups] / n
         move = totals.sum(axis=0) / n
         self.mean = guess + move
         variance = squares / n - move @ move
-        self.scale = float(np.sqrt(variance)) if variance > 1e-24 * (self.mean @ self.mean) + 1e-300 else 1.0
+        varies = variance > 1e-24 * (self.mean @ self.mean) + 1e-300
+        self.scale = float(np.sqrt(variance)) if varies else 1.0
         # Standardised labels sum to 0, so XYᵀ is the same about any centre.
         self.known = LabelSums(xy / (n * self.scale), yy / n)
         self.covariances: Covariances
@@ -159,8 +171,8 @@ class Sums:
             matrices, upper = np.empty((len(self.used_groups), width, width)), _upper(width)
             for matrix, m in zip(matrices, self.used_groups, strict=True):
                 matrix[upper] = matrix.T[upper] = packed[m]
-                matrix[:] = _recentred(matrix, totals[m], sizes[m], move) / (n * self.scale**2)
-            self.covariances = _Stored(matrices, self.group_sizes / n)
+                matrix[:] = _recentred(matrix, totals[m], weights[m], move) / (n * self.scale**2)
+            self.covariances = _Stored(matrices, self.shares)
         else:
             self.covariances = _Streamed(self, seed)
 
@@ -171,14 +183,14 @@ class Sums:
         def fill(blocks: Iterator[Block]) -> tuple[Any, ...]:
             xy, yy = np.zeros((len(w), len(u))), np.zeros((len(u), len(u)))
             for block in (piece for whole in blocks for piece in whole.pieces(4 * len(u))):
-                x = _Centred(block.x, mean)
+                x = _Centred(block.x, block.weights, mean)
                 y = fill_unknown(u, penalties, *labels(block.y), x.times(w))
                 xy += x.transposed_times(y)
-                yy += y.T @ y
+                yy += (y.T * block.weights) @ y
             return xy, yy
 
         xy, yy = self._data.reduce(fill, add_all, label_sum_bytes(len(w), len(u)))
-        return LabelSums(xy / (self.count * self.scale), yy / self.count)
+        return LabelSums(xy / (self.weight * self.scale), yy / self.weight)
 
     def covariance_times(self, w: np.ndarray, by_group: bool) -> np.ndarray:
         """One pass for S_m w in every group, or for their sum alone as one group."""
@@ -192,9 +204,8 @@ class Sums:
                     out[np.searchsorted(used, m) if by_group else 0] += x.transposed_times(x.times(w))
             return out
 
-        return self._data.reduce(products, lambda a, b: a + b, shape[0] * w.nbytes) / (
-            self.count * self.scale**2
-        )
+        total = self._data.reduce(products, lambda a, b: a + b, shape[0] * w.nbytes)
+        return total / (self.weight * self.scale**2)
 
 
 class _Stored:
@@ -213,7 +224,7 @@ class _Streamed:
     """The `iterative` solver: each product is a pass, and a low-rank sketch of S keeps them few."""
 
     def __init__(self, sums: Sums, seed: int) -> None:
-        self._sums, self.shares = sums, sums.group_sizes / sums.count
+        self._sums, self.shares = sums, sums.shares
         width = len(sums.mean)
         rank = max(1, min(width, SKETCH_RANK, SKETCH_BYTES // (8 * width)))
         # One power step, then a Nyström approximation S ≈ (SQ)(QᵀSQ)⁻¹(SQ)ᵀ.

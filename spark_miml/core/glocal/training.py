@@ -1,49 +1,44 @@
-"""Trains GLOCAL heads on one set of features, for one setting or a grid of them."""
+"""Trains GLOCAL on one set of features, for one setting or a grid of them."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from spark_miml.core.data.blocks import Block
-from spark_miml.core.data.dataset import Dataset
+from spark_miml.core.data.dataset import Dataset, Workers, warn
 from spark_miml.core.data.sampling import Sample
-from spark_miml.core.data.survey import Survey
+from spark_miml.core.data.survey import Counts
 from spark_miml.core.glocal.descent import Descent, descend
-from spark_miml.core.glocal.head import Head
 from spark_miml.core.glocal.linear import plus_identity
 from spark_miml.core.glocal.objective import Penalties, Problem
-from spark_miml.core.glocal.summary import GlocalSummary
 from spark_miml.core.glocal.sums import SKETCH_BYTES, LabelScale, Sums, gram_bytes, label_sum_bytes
-from spark_miml.core.params import GlocalSettings
-from spark_miml.core.selection.calibration import calibrate
 from spark_miml.core.selection.leave_out import LeaveOut
+
+if TYPE_CHECKING:
+    from spark_miml.core.params import Settings
 
 MAX_RANK = 320
 _CAPPED_TOL_FACTOR = 20
 _AUTO_GRAM_WIDTH = 8000  # beyond it one eigen-decomposition costs more than the passes that it saves
 
-# For a number of groups, the function that gives each row of a feature matrix its group.
-Grouper = Callable[[int], Callable[[np.ndarray], np.ndarray]]
-
 
 @dataclass(frozen=True)
-class Plan:
-    settings: GlocalSettings
+class HeadPlan:
+    settings: Settings
     groups: int
     rank: int
     solver: str
 
 
-def plan_head(data: Dataset, survey: Survey, width: int, settings: GlocalSettings, advice: str) -> Plan:
+def plan_head(data: Dataset, counts: Counts, width: int, settings: Settings, advice: str) -> HeadPlan:
     """Choose the rank and the solver for `width` features, and refuse what cannot fit."""
-    limits, labels = data.workers.limits, len(survey.varying)
-    groups = len(data.groups) or min(settings.n_groups, survey.labelled)
+    limits, labels = data.workers.limits, len(counts.varying)
+    groups = len(data.groups) or min(settings.n_groups, counts.labelled_rows)
     rank = min(settings.rank or MAX_RANK, labels)
     common, factors = label_sum_bytes(width, labels), 8 * groups * (width + labels) * rank
     limits.require(
@@ -69,70 +64,85 @@ def plan_head(data: Dataset, survey: Survey, width: int, settings: GlocalSetting
         f"{other} {advice}rank or numGroups, or raise the limit.",
         **needs[solver],
     )
-    return Plan(settings, groups, rank, solver)
+    return HeadPlan(settings, groups, rank, solver)
 
 
-def train_heads(
-    features: Dataset, survey: Survey, sample: Sample, grouper: Grouper, plans: Sequence[Plan], seed: int
-) -> list[tuple[Head, GlocalSummary]]:
-    """`features` holds the labelled rows, and `sample` some of them. Features are computed once.
+@dataclass(frozen=True)
+class GlocalFit:
+    coefficients: np.ndarray  # features × labels
+    intercepts: np.ndarray
+    held_out: np.ndarray  # the sample's scores, each as if its row had been left out
+    facts: dict[str, Any]  # fields of the summary
 
-    With complete labels and the gram solver that is one fused pass, and they are never stored.
+
+class GlocalTrainer:
+    """Chooses the ridge weight on the sample at once, and leaves the passes over all data to `train`.
+
+    `sample.x` holds the features. `own_features` is as in `LeaveOut`.
     """
-    passes = {(plan.groups, plan.solver) for plan in plans}
-    once = survey.complete and len(passes) == 1 and plans[0].solver == "gram"
-    with nullcontext(features) if once else features.cached() as data:
-        trainer = _Trainer(data, survey, sample, seed)
-        fitted = {}
-        for groups, solver in sorted(passes):
-            grouped = data if data.groups else data.through(partial(_with_groups, grouper(groups)))
-            sums = trainer.sums(grouped, groups, solver)
-            for i, plan in enumerate(plans):
-                if (plan.groups, plan.solver) == (groups, solver):
-                    fitted[i] = trainer.fit(sums, plan)
-    return [fitted[i] for i in range(len(plans))]
 
+    def __init__(
+        self,
+        workers: Workers,
+        counts: Counts,
+        sample: Sample,
+        plans: Sequence[HeadPlan],
+        own_features: np.ndarray | None = None,
+    ) -> None:
+        self._workers, self._counts, self._sample, self._plans = workers, counts, sample, plans
+        self._labels = LabelScale.of(counts)
+        with workers.phase("regParam", "Fitting leave-one-out ridge regression"):
+            leave_out = LeaveOut(sample, own_features)
+            self._errors, self._best_ridge = leave_out.errors, leave_out.best_ridge
+            self.held_out = leave_out.scores(self._best_ridge)
+            # Ridge's leave-one-out scores are free of any leak, but come from the sample alone. The fit to
+            # all data is better, but flatters the sampled rows: by `share` of the optimism on the sample.
+            # The held-out scores blend the two by `share`; here is the part that is known before the fit.
+            self._share = share = sample.weights.sum() / counts.labelled_weight
+            self._held_out_part = {
+                ridge: share
+                * (leave_out.scores(ridge) - counts.means - (1 - share) * leave_out.optimism(share * ridge))
+                for ridge in {self._ridge(plan.settings) for plan in plans}
+            }
 
-def _with_groups(assign: Callable[[np.ndarray], np.ndarray], blocks: Iterator[Block]) -> Iterator[Block]:
-    return (replace(block, groups=assign(block.x)) for block in blocks)
+    def _alpha_per_ridge(self, settings: Settings) -> float:
+        """It is n·α, not α, that carries over from the sample; and GLOCAL acts like ridge with α/λ."""
+        return settings.latent_param / self._counts.labelled_weight
 
+    def _ridge(self, settings: Settings) -> float:
+        if settings.reg_param is None:
+            return self._best_ridge
+        return max(settings.reg_param, 1e-12) / self._alpha_per_ridge(settings)
 
-class _Trainer:
-    def __init__(self, data: Dataset, survey: Survey, sample: Sample, seed: int) -> None:
-        self.data, self.survey, self.sample, self.seed = data, survey, sample, seed
-        self.workers, self.labels = data.workers, LabelScale.of(survey)
-        with self.workers.phase("regParam", "Fitting leave-one-out ridge regression"):
-            self.leave_out = LeaveOut(sample)
+    def train(self, features: Callable[[int], Dataset]) -> list[GlocalFit]:
+        """A fit for each plan. `features(g)` gives the labelled rows' features, in g groups.
 
-    @cached_property
-    def ridge_choice(self) -> tuple[float, dict[float, float]]:
-        """The best n·α, and each candidate's error."""
-        with self.workers.phase("regParam", "Choosing regParam"):
-            errors = self.leave_out.errors()
-            return self.leave_out.best_ridge(errors), errors
+        With complete labels and the gram solver that is one fused pass, and they are never stored.
+        """
+        fits, guess, seed = {}, self._sample.shares @ self._sample.x, self._plans[0].settings.random_state
+        for groups, solver in sorted({(plan.groups, plan.solver) for plan in self._plans}):
+            once = solver == "gram" and not self._counts.unknown_entries
+            with nullcontext(features(groups)) if once else features(groups).cached() as data:
+                text = f"Summing the features of {self._counts.labelled_rows:,} rows by group"
+                with self._workers.phase("sums", text):
+                    sums = Sums(data, groups, self._labels, guess, solver == "gram", seed)
+                names = [str((data.groups or range(groups))[m]) for m in sums.used_groups.tolist()]
+                for i, plan in enumerate(self._plans):
+                    if (plan.groups, plan.solver) == (groups, solver):
+                        fits[i] = self._fit(sums, plan, names)
+        return [fits[i] for i in range(len(self._plans))]
 
-    def sums(self, grouped: Dataset, groups: int, solver: str) -> Sums:
-        guess = self.sample.copies / self.sample.copies.sum() @ self.sample.x
-        with self.workers.phase("sums", f"Summing the features of {self.survey.labelled:,} rows by group"):
-            return Sums(grouped, groups, self.labels, guess, solver == "gram", self.seed)
-
-    def fit(self, sums: Sums, plan: Plan) -> tuple[Head, GlocalSummary]:
-        s, labels, n = plan.settings, self.labels, sums.count
-        best, errors = self.ridge_choice if s.reg_param is None else (0.0, {})
-        # It is n·α, not α, that carries over from the sample; and GLOCAL acts like ridge with α/λ.
-        per_ridge = s.latent_param / n
-        alpha = best * per_ridge if s.reg_param is None else s.reg_param
+    def _fit(self, sums: Sums, plan: HeadPlan, group_names: list[str]) -> GlocalFit:
+        s, labels, varying = plan.settings, self._labels, self._labels.varying
+        ridge, per_ridge = self._ridge(s), self._alpha_per_ridge(s)
         penalties = Penalties(
-            s.latent_param, s.global_param, s.local_param, s.factor_reg_param, max(alpha, 1e-12)
+            s.latent_param, s.global_param, s.local_param, s.factor_reg_param, ridge * per_ridge
         )
-        capped = s.rank is None and plan.rank < len(labels.varying)
+        capped = s.rank is None and plan.rank < len(varying)
 
         coefficients = np.zeros((len(sums.mean), len(labels.means)))
         z = np.zeros((len(sums.group_sizes), len(labels.means), plan.rank))
-        share = self.sample.copies.sum() / n
-        # A row of the sample has `share` as much sway over the full fit as over the sample's.
-        optimism = share * self.leave_out.optimism(share * penalties.ridge / per_ridge)
-        history, reason = [], "constantLabels"
+        held_out, history, reason = self._held_out_part[ridge].copy(), [], "constantLabels"
         if plan.rank:
             problem = Problem(sums.covariances, penalties)
             # With a capped rank, later rounds only trade directions between U and the ridge fit below.
@@ -140,54 +150,45 @@ class _Trainer:
             history, reason = descent.history, "converged" if descent.converged else "maxIter"
             f = descent.end.factors
             standard = f.w @ f.u.T
-            if plan.rank < len(labels.varying):
+            if plan.rank < len(varying):
                 span = f.u @ np.linalg.solve(plus_identity(f.u.T @ f.u, 1e-3), f.u.T)
                 if capped:  # the user asked for no low rank, so the directions beyond it must not be lost
-                    ridge = problem.ridge_fit(descent.end.labels)
-                    standard += ridge - ridge @ span
+                    plain = problem.ridge_fit(descent.end.labels)
+                    standard += plain - plain @ span
                 else:
-                    optimism[:, labels.varying] = (
-                        optimism[:, labels.varying] / labels.spreads @ span * labels.spreads
-                    )
-            coefficients[:, labels.varying] = standard * labels.spreads / sums.scale
-            z[:, labels.varying] = f.z
+                    held_out[:, varying] = held_out[:, varying] / labels.spreads @ span * labels.spreads
+            coefficients[:, varying] = standard * labels.spreads / sums.scale
+            z[:, varying] = f.z
 
         intercepts = labels.means - sums.mean @ coefficients
-        with self.workers.phase("calibration", "Calibrating probabilities"):
-            held_out = self.sample.x @ coefficients + intercepts - optimism
-            head = Head(
-                coefficients, intercepts, labels.means, *calibrate(held_out, self.sample, self.survey)
-            )
-        names = self.data.groups or range(plan.groups)
-        return head, GlocalSummary(
-            numRows=self.survey.count,
-            numLabelledRows=n,
-            numSkipped=self.data.skipped,
-            regParam=alpha,
-            regParamScores=[(ridge * per_ridge, error) for ridge, error in errors.items()],
-            rank=plan.rank,
-            rankCapped=capped,
-            solver=plan.solver,
-            objectiveHistory=history,
-            stopReason=reason,
-            groupSizes=sums.group_sizes.tolist(),
-            groupNames=[str(names[m]) for m in sums.used_groups.tolist()],
-            correlationFactors=z,
-            seconds=dict(self.workers.seconds),
+        held_out += labels.means + (1 - self._share) * (
+            self._sample.x @ coefficients + intercepts - labels.means
         )
+        chosen = s.reg_param is None
+        facts = {
+            "regParam": penalties.ridge if chosen else s.reg_param,
+            "regParamScores": [(each * per_ridge, error) for each, error in self._errors.items() if chosen],
+            "rank": plan.rank,
+            "rankCapped": capped,
+            "solver": plan.solver,
+            "objectiveHistory": history,
+            "stopReason": reason,
+            "groupSizes": sums.group_sizes.tolist(),
+            "groupNames": group_names,
+            "correlationFactors": z,
+        }
+        return GlocalFit(coefficients, intercepts, held_out, facts)
 
-    def _descend(self, problem: Problem, sums: Sums, plan: Plan, tol: float) -> Descent:
+    def _descend(self, problem: Problem, sums: Sums, plan: HeadPlan, tol: float) -> Descent:
         s = plan.settings
-        label_sums = (
-            (lambda _: sums.known) if self.survey.complete else partial(sums.filled, penalties=problem.p)
-        )
-        with self.workers.phase("glocal", f"Optimising GLOCAL with the {plan.solver} solver"):
-            start = problem.start(sums.known, plan.rank, self.seed)
-            descent = descend(problem, start, label_sums, s.max_iter, tol, self.workers.progress)
+        fill = self._counts.unknown_entries > 0
+        label_sums = partial(sums.filled, penalties=problem.p) if fill else lambda _: sums.known
+        with self._workers.phase("glocal", f"Optimising GLOCAL with the {plan.solver} solver"):
+            start = problem.start(sums.known, plan.rank, s.random_state)
+            descent = descend(problem, start, label_sums, s.max_iter, tol, self._workers.progress)
         if not descent.converged:
-            warnings.warn(
+            warn(
                 f"GLOCAL stopped at maxIter={s.max_iter} while its objective was still improving. "
-                "Raise maxIter or tol.",
-                stacklevel=2,
+                "Raise maxIter or tol."
             )
         return descent

@@ -11,82 +11,66 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
 
-from spark_miml.core.data.bags import singletons
+from spark_miml.core.data.bags import singletons, stack_rows
 from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.dataset import Dataset
-from spark_miml.core.data.hashing import content_keys, generator, tickets
-from spark_miml.core.data.sampling import Sample, draw_labelled
-from spark_miml.core.data.survey import Survey, check_labels
-from spark_miml.core.distances.set_kernel import usual_gamma
-from spark_miml.core.learners.trained import ALTERNATIVE, Baseline, learn_scaler
-from spark_miml.core.learners.votes import Learner, Votes
-from spark_miml.core.medoids.embedding import survey_bags
-from spark_miml.core.params import MedoidSettings
+from spark_miml.core.data.hashing import content_keys, generator, priorities
+from spark_miml.core.data.sampling import fetch
+from spark_miml.core.learners.baseline import ALTERNATIVE, baseline_model, usual_gamma
+from spark_miml.core.learners.preparation import Preparation
+from spark_miml.core.learners.votes import Round, Votes
+from spark_miml.core.model import Model
 from spark_miml.errors import InputError
 
 MAX_PAIRS = 20_000_000  # labelled bags × labels
-MAX_INSTANCES_PER_ROUND = 20_000
 MAX_STEP = 10.0  # the best step is infinite for a round that gets every pair right
 
-Rows = tuple[np.ndarray, np.ndarray]  # keys, and a row of values for each
-
-
-@dataclass(frozen=True)
-class BoostSettings:
-    scaling: str = "auto"
-    gamma: float | None = None
-    cost: float = 1.0
-    max_iter: int = 25
-    instances_per_round: int = 5000
-
-
-class TrainedBoost(Baseline):
-    scorer_class = Votes
+Rows = tuple[np.ndarray, Any]  # keys, and a row of values for each
 
 
 @dataclass(frozen=True)
 class _Pairs:
-    """The known (distinct bag, label, sign) triples, in ticket order. Copies of a bag may differ in sign."""
+    """The known (distinct bag, label, sign) triples, by priority. Copies of a bag may differ in sign."""
 
     seed: int
-    tickets: np.ndarray  # by distinct bag
+    priorities: np.ndarray  # by distinct bag
     sizes: np.ndarray
     bags: np.ndarray  # by pair
     labels: np.ndarray  # among those that vary
     positive: np.ndarray
-    copies: np.ndarray
+    weights: np.ndarray
 
     @staticmethod
-    def of(data: Dataset, varying: np.ndarray, seed: int, nbytes: float) -> _Pairs:
-        def sizes_and_labels(blocks: Iterator[Block]) -> Sample | None:
-            parts = [Sample.of(replace(b, x=b.x.sizes, y=b.y[:, varying]), seed) for b in blocks]
-            return Sample.join(parts) if parts else None
-
-        found = data.reduce(sizes_and_labels, lambda a, b: Sample.join([a, b]), nbytes)
-        counts = np.stack([found.known - found.positives, found.positives], axis=2)
+    def of(data: Dataset, varying: np.ndarray, seed: int, count: int, nbytes: float) -> _Pairs:
+        found = fetch(data.map(lambda b: replace(b, x=b.x.sizes, y=b.y[:, varying])), seed, count, nbytes)
+        counts = np.stack([(found.known - found.positives).round(12), found.positives], axis=2)
         bags, labels, positive = np.nonzero(counts)
-        return _Pairs(seed, found.tickets, found.x, bags, labels, positive, counts[bags, labels, positive])
+        return _Pairs(
+            seed,
+            priorities(found.keys, seed),
+            found.x,
+            bags,
+            labels,
+            positive,
+            counts[bags, labels, positive],
+        )
 
 
-def train_boost(data: Dataset, settings: BoostSettings, seed: int) -> TrainedBoost:
-    workers = data.workers
-    survey = survey_bags(data, MedoidSettings(settings.scaling), seed)
-    check_labels(data, survey)
-    nbytes = _check_size(data, survey, settings)
-    sample = draw_labelled(data, survey.labelled_lottery)
-    scaler, scaling_errors = learn_scaler(data, survey, sample, settings.scaling)
-    gamma = settings.gamma or usual_gamma(scaler(sample.x).instances)
-
-    varying = survey.varying
-    labelled = data.through(lambda blocks: filter(len, (block.labelled() for block in blocks)))
+def train_boost(preparation: Preparation) -> Model:
+    workers, settings, labelled = preparation.workers, preparation.settings, preparation.labelled
+    seed, varying, width = settings.random_state, preparation.counts.varying, labelled.width
+    nbytes = _check_size(preparation)
+    scaler = preparation.scaler
+    gamma = settings.gamma or usual_gamma(scaler(preparation.sample.x).instances)
     with workers.phase("survey", "Listing the pairs of a bag and a label"):
-        pairs = _Pairs.of(labelled, varying, seed, nbytes)
-    weights, no_priors = pairs.copies / max(pairs.copies.sum(), 1), np.zeros(len(varying))
-    learners: list[Learner] = []
+        pairs = _Pairs.of(labelled, varying, seed, preparation.counts.labelled_rows, nbytes)
+    weights, no_priors = pairs.weights / (pairs.weights.sum() or 1), np.zeros(len(varying))
+    rounds: list[Round] = []
     steps: list[float] = []
     reason = None if len(varying) else "constantLabels"
     while not reason:
@@ -94,24 +78,29 @@ def train_boost(data: Dataset, settings: BoostSettings, seed: int) -> TrainedBoo
         with workers.phase("boosting", name):
             random = generator(seed, len(steps))
             instances, labels, counts = _draw(labelled, pairs, weights, settings.instances_per_round, random)
-            learner = Learner.fit(
-                scaler(singletons(instances)).instances, labels, counts, gamma, settings.cost
+            fitted = Round.fit(scaler(singletons(instances)).instances, labels, counts, gamma, settings.cost)
+            errors = _errors(
+                labelled, pairs, Votes.of(scaler, width, gamma, [fitted], [1.0], no_priors), nbytes
             )
-            errors = _errors(labelled, pairs, Votes.of(scaler, gamma, [learner], [1.0], no_priors), nbytes)
         step = best_step(weights, errors)
         if step <= 0:
             reason = "noGain"
             break
-        learners.append(learner)
+        rounds.append(fitted)
         steps.append(step)
         weights = weights * np.exp((2 * errors - 1) * step)
         weights /= weights.sum()
         reason = "separated" if errors.max() < 0.5 else "maxIter" if len(steps) == settings.max_iter else None
 
-    positives, negatives = survey.positives[varying], survey.negatives[varying]
-    priors = no_priors if steps else (positives - negatives) / (positives + negatives)
-    votes = Votes.of(scaler, gamma, learners, steps, priors)
-    return TrainedBoost.of(data, survey, votes, scalingScores=scaling_errors, steps=steps, stopReason=reason)
+    priors = no_priors if steps else preparation.counts.means[varying]
+    votes = Votes.of(scaler, width, gamma, rounds, steps, priors)
+    facts = {
+        "gamma": gamma,
+        "numSupportVectors": len(votes.support.bags),
+        "steps": steps,
+        "stopReason": reason,
+    }
+    return baseline_model(preparation, votes, facts)
 
 
 def best_step(weights: np.ndarray, errors: np.ndarray) -> float:
@@ -127,19 +116,20 @@ def best_step(weights: np.ndarray, errors: np.ndarray) -> float:
     return MAX_STEP if slope(MAX_STEP) <= 0 else float(brentq(slope, 0, MAX_STEP))
 
 
-def _check_size(data: Dataset, survey: Survey, settings: BoostSettings) -> float:
+def _check_size(preparation: Preparation) -> float:
     """Refuses what cannot fit. Returns the bytes that a pass brings to the driver."""
-    pairs, drawn = survey.labelled * len(survey.varying), settings.instances_per_round
+    counts, drawn = preparation.counts, preparation.settings.instances_per_round
+    pairs = counts.labelled_rows * len(counts.varying)
     if pairs > MAX_PAIRS:
         raise InputError(
             f"MIMLBoost keeps a weight for every labelled bag and label, and takes at most {MAX_PAIRS:,} "
             f"such pairs; there are {pairs:,}. {ALTERNATIVE}"
         )
-    nbytes, limits = 8 * pairs + 24 * survey.labelled, data.workers.limits
-    limits.require(f"MIMLBoost's {pairs:,} weights", ALTERNATIVE, driver=12 * nbytes, result=nbytes)
+    nbytes, limits = 16 * pairs + 32 * counts.labelled_rows, preparation.workers.limits
+    limits.require(f"MIMLBoost's {pairs:,} weights", ALTERNATIVE, driver=6 * nbytes, result=nbytes)
     limits.require(
         f"A round of {drawn:,} instances", "Lower instancesPerRound.",
-        driver=13 * drawn**2, result=8 * drawn * data.width,
+        driver=13 * drawn**2, result=drawn * preparation.surveyed.instance_bytes,
     )  # fmt: skip
     return nbytes
 
@@ -155,27 +145,27 @@ def _draw(
     counts = np.zeros((len(distinct), 2))
     np.add.at(counts, (which.ravel(), pairs.positive[drawn]), 1)
     labels, bags, ranks = distinct.T
-    return _fetch(data, pairs.tickets[bags], ranks, pairs.seed), labels, counts
+    return _fetch_instances(data, pairs.priorities[bags], ranks, pairs.seed), labels, counts
 
 
-def _fetch(data: Dataset, wanted: np.ndarray, ranks: np.ndarray, seed: int) -> np.ndarray:
-    """From the bag with each wanted ticket, the instance of that rank among the bag's content keys."""
+def _fetch_instances(data: Dataset, wanted: np.ndarray, ranks: np.ndarray, seed: int) -> np.ndarray:
+    """From the bag with each wanted priority, the instance of that rank among the bag's content keys."""
 
     def pick(block: Block) -> Rows:
-        present, first = np.unique(tickets(block.keys, seed), return_index=True)
+        present, first = np.unique(priorities(block.keys, seed), return_index=True)
         places = np.flatnonzero(np.isin(wanted, present))
         chosen, which = np.unique(first[np.searchsorted(present, wanted[places])], return_inverse=True)
         bags = block.x[chosen]
-        order = np.lexsort((content_keys(bags.instances), np.repeat(np.arange(len(bags)), bags.sizes)))
+        order = np.lexsort((content_keys(bags.instances), bags.owners))
         return places, bags.instances[order[bags.offsets[which] + ranks[places]]]
 
-    return _in_key_order(data, pick, 8 * len(wanted) * data.width)
+    return _in_key_order(data, pick, 8 * len(wanted) * min(data.width, 4096))
 
 
 def _errors(data: Dataset, pairs: _Pairs, votes: Votes, nbytes: float) -> np.ndarray:
     """Each pair's share of wrong votes, for a model of one round with a step of 1."""
     seed = pairs.seed
-    margins = _in_key_order(data, lambda block: (tickets(block.keys, seed), votes(block.x)), nbytes)
+    margins = _in_key_order(data, lambda block: (priorities(block.keys, seed), votes(block.x)), nbytes)
     agreement = margins[pairs.bags, pairs.labels] * (2 * pairs.positive - 1)
     return (1 - agreement / pairs.sizes[pairs.bags]) / 2
 
@@ -184,7 +174,7 @@ def _in_key_order(data: Dataset, function: Callable[[Block], Rows], nbytes: floa
     """One pass that gives a row for each distinct key. Rows with the same key come from copies of a bag."""
 
     def join(parts: Sequence[Rows]) -> Rows:
-        keys, rows = map(np.concatenate, zip(*parts, strict=True))
+        keys, rows = map(stack_rows, zip(*parts, strict=True))
         distinct, first = np.unique(keys, return_index=True)
         return distinct, rows[first]
 

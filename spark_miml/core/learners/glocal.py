@@ -1,119 +1,156 @@
-"""MIMLSVM-GLOCAL, and GLOCAL alone, from checked data to models."""
+"""MIMLSVM-GLOCAL with a mix of views, and GLOCAL alone on vectors."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
-from spark_miml.core.data.blocks import dense
-from spark_miml.core.data.dataset import Dataset
-from spark_miml.core.data.hashing import generator
-from spark_miml.core.data.sampling import Sample, draw_features, draw_labelled
-from spark_miml.core.data.survey import check_labels, take_survey
-from spark_miml.core.glocal.head import Head
-from spark_miml.core.glocal.summary import GlocalSummary
-from spark_miml.core.glocal.training import plan_head, train_heads
-from spark_miml.core.medoids.embedding import (
-    Embedding,
-    choose_scaler,
-    learn_embedding,
-    plan_medoids,
-    ridge_trial,
-    survey_bags,
-)
-from spark_miml.core.medoids.fasterpam import choose_medoids, nearest
-from spark_miml.core.params import GlocalSettings, MedoidSettings
+from spark_miml.core.data.dataset import LimitError, warn
+from spark_miml.core.data.sampling import Sample
+from spark_miml.core.learners.preparation import Preparation
+from spark_miml.core.metrics import MetricSums
+from spark_miml.core.model import Model
+from spark_miml.core.params import Settings
+from spark_miml.core.selection.calibration import calibrate
+from spark_miml.core.selection.completion import learn_completion
+from spark_miml.core.selection.decisions import f1_thresholds
+from spark_miml.core.selection.mixing import Mixer
+from spark_miml.core.views.context import Candidate, Context, GlocalCandidate, HeadFit
+from spark_miml.core.views.mix import Mix
+from spark_miml.core.views.pooled import mean_variant
+from spark_miml.core.views.table import VIEWS
+
+Views = Mapping[str, Callable[[Context], Candidate]]
 
 
-@dataclass(frozen=True)
-class Trained:
-    labels: list[Any]
-    min_labels: int  # the default
-    embedding: Embedding | None  # None for GLOCAL on plain vectors
-    head: Head
-    summary: GlocalSummary
-
-    def to_state(self) -> dict[str, Any]:
-        return {
-            "labels": self.labels,
-            "minLabels": self.min_labels,
-            "embedding": self.embedding and self.embedding.to_state(),
-            "head": self.head.to_state(),
-            "summary": self.summary.to_state(),
-        }
-
-    @staticmethod
-    def from_state(state: dict[str, Any]) -> Trained:
-        embedding = state["embedding"] and Embedding.from_state(state["embedding"])
-        head, summary = Head.from_state(state["head"]), GlocalSummary.from_state(state["summary"])
-        return Trained(state["labels"], state["minLabels"], embedding, head, summary)
+def train_on_bags(preparation: Preparation, grid: Sequence[Settings]) -> list[Model]:
+    """A model for each of `grid`, whose settings may differ in GLOCAL's params alone."""
+    wanted = preparation.settings.views
+    return _train(
+        preparation, grid, VIEWS if wanted == "auto" else {name: VIEWS[name] for name in wanted.split(",")}
+    )
 
 
-def train_on_bags(
-    data: Dataset, settings: MedoidSettings, grid: Sequence[GlocalSettings], seed: int
-) -> list[Trained]:
-    """A model for each of `grid`, all on the same medoids."""
-    survey = survey_bags(data, settings, seed)
-    check_labels(data, survey)
-    count, _ = plan_medoids(data, survey, settings)
-    plans = [plan_head(data, survey, count, each, "numMedoids, ") for each in grid]
+def train_on_vectors(preparation: Preparation, grid: Sequence[Settings]) -> list[Model]:
+    """The same for bags of one instance, which is then the feature vector."""
 
-    trial = None
-    if settings.scaling == "auto":
-        trial = ridge_trial(draw_labelled(data, survey.labelled_lottery), settings.distance, count)
-    scaler, errors = choose_scaler(data.workers, settings.scaling, survey, trial)
-    fit = learn_embedding(data, survey, scaler, settings, seed)
-    embedding = fit.embedding
-    sample = draw_features(data, survey.labelled_lottery, embedding.of_labelled, count)
+    def features(context: Context) -> Candidate:
+        variant = mean_variant(context, unit=False)
+        return GlocalCandidate(
+            context, replace(variant, own_features=_distances_to_themselves(variant.sample.x))
+        )
 
-    def grouper(groups: int) -> Callable[[np.ndarray], np.ndarray]:
-        centres = choose_medoids(fit.between, np.ones(count), groups, seed)
-        group_of_medoid = nearest(fit.between[:, centres])
-        return lambda features: group_of_medoid[nearest(features)]
+    models = _train(preparation, grid, {"features": features})
+    return [replace(each, summary=replace(each.summary, scaling=None, viewWeights={})) for each in models]
 
-    heads = train_heads(data.through(embedding.of_labelled), survey, sample, grouper, plans, seed)
-    chosen: dict[str, Any] = {"scaling": scaler.scaling, "scalingScores": errors}
-    chosen |= {"numMedoids": count, "sampleSize": fit.sample_size}
+
+def _distances_to_themselves(x: np.ndarray) -> np.ndarray:
+    """For each row, the feature that is the distance to that very row, or -1.
+
+    Vectors from BagKMedoids do not say which rows were medoids. They show by a symmetric block of features
+    round a diagonal of zeros.
+    """
+    own = np.full(x.shape[0], -1)
+    if not sparse.issparse(x):
+        zero = x == 0
+        zero &= zero.sum(axis=0) == 1
+        rows, features = np.nonzero(zero & (zero.sum(axis=1) == 1)[:, None])
+        between = x[np.ix_(rows, features)]
+        if len(rows) > 2 and np.allclose(between, between.T, rtol=0, atol=1e-5 * between.max()):
+            own[rows] = features
+    return own
+
+
+def _train(preparation: Preparation, grid: Sequence[Settings], views: Views) -> list[Model]:
+    with preparation.chosen.select(preparation.labelled).cached() as sampled:
+        context = Context(preparation, grid, sampled)
+        candidates = _try_views(context, views)
+        groups = {plan.groups for plan in context.plans(1)}
+        samples = {count: context.grouped_sample(count) for count in groups}
+    if preparation.settings.views == "auto":
+        candidates = _worth_keeping(candidates, samples[min(groups)])
+    context.forget_measurements()
+
+    fits = {name: candidates.pop(name).train() for name in list(candidates)}
     return [
-        Trained(list(data.labels), survey.min_labels, embedding, head, replace(summary, **chosen))
-        for head, summary in heads
+        _model(
+            context,
+            {name: each[i] for name, each in fits.items()},
+            list(views),
+            samples[plan.groups],
+            plan.groups,
+        )
+        for i, plan in enumerate(context.plans(1))
     ]
 
 
-def train_on_vectors(data: Dataset, grid: Sequence[GlocalSettings], seed: int) -> list[Trained]:
-    survey = take_survey(data, seed)
-    check_labels(data, survey)
-    plans = [plan_head(data, survey, data.width, each, "") for each in grid]
-    sample = draw_labelled(data, survey.labelled_lottery)
-    # One form for the same numbers, so that sparse and dense input give the same model.
-    small = len(sample) * data.width <= 2**24
-    sample = replace(sample, x=dense(sample.x) if small else sparse.csr_array(sample.x))
+def _try_views(context: Context, views: Views) -> dict[str, Candidate]:
+    candidates: dict[str, Candidate] = {}
+    for name, attempt in views.items():
+        context.workers.report(f"Trying the {name} view")
+        try:
+            candidates[name] = attempt(context)
+        except LimitError as error:
+            if context.settings.views != "auto" or not candidates:
+                raise
+            warn(f"The {name} view was not tried; name it in views to insist. {error}")
+    return candidates
 
-    labelled = data.through(lambda blocks: filter(len, (block.labelled() for block in blocks)))
-    heads = train_heads(labelled, survey, sample, partial(_k_means, sample, seed), plans, seed)
-    return [Trained(list(data.labels), survey.min_labels, None, *each) for each in heads]
+
+def _worth_keeping(candidates: dict[str, Candidate], sample: Sample) -> dict[str, Candidate]:
+    # One GLOCAL head is always trained, since the summary reports on it.
+    with_glocal = [name for name, each in candidates.items() if isinstance(each, GlocalCandidate)]
+    kept = Mixer({name: each.held_out for name, each in candidates.items()}, sample).worth_keeping(
+        with_glocal
+    )
+    return {name: each for name, each in candidates.items() if name in kept}
 
 
-def _k_means(sample: Sample, seed: int, groups: int) -> Callable[[np.ndarray], np.ndarray]:
-    from sklearn.cluster import KMeans  # slow to import, and workers never need it
-    from sklearn.exceptions import ConvergenceWarning
+def _model(
+    context: Context, fits: dict[str, HeadFit], tried: list[str], sample: Sample, groups: int
+) -> Model:
+    """Mixes the heads, and learns from the mix's held-out scores all that comes after scores."""
+    preparation, counts, data = context.preparation, context.counts, context.sampled
+    weights = Mixer({name: fit.held_out for name, fit in fits.items()}, sample).weights()
+    used = {name: weight for name, weight in weights.items() if weight > 0}
+    scores = np.sum([weight * fits[name].held_out for name, weight in used.items()], axis=0)
+    facts = fits[max(fits, key=lambda name: (bool(fits[name].facts), weights[name]))].facts
 
-    x = sample.x
-    if sparse.issparse(x):
-        x = sparse.csr_array((x.data, x.indices.astype(np.int32), x.indptr.astype(np.int32)), x.shape)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # an empty group is simply dropped
-        k_means = KMeans(
-            min(groups, len(sample)), n_init=1, random_state=int(generator(seed).integers(2**31))
+    # The summary lists only the groups that have labelled rows, and completion numbers them as it does.
+    names = np.array([str(name) for name in data.groups or range(groups)])
+    listed = facts.get("groupNames") or names[np.unique(sample.groups)].tolist()
+    positions = np.array([listed.index(name) if name in listed else -1 for name in names])
+    with context.workers.phase("calibration", "Calibrating probabilities"):
+        calibration = calibrate(scores, sample, counts)
+        numbered = replace(sample, groups=positions[sample.groups])
+        completion = learn_completion(
+            calibration.logits(scores), numbered, len(listed), context.settings.random_state
         )
-        centres = k_means.fit(x, sample_weight=sample.copies / sample.copies.sum()).cluster_centers_
-    middle = centres.mean(axis=0)
-    moves = centres - middle
-    offsets = np.einsum("ij,ij->i", moves, moves) + 2 * moves @ middle
-    return lambda features: nearest(offsets - 2 * (features @ moves.T))
+    facts = facts | context.facts
+    facts |= {"viewWeights": dict.fromkeys(tried, 0.0) | weights, "groupNames": listed}
+    model = preparation.model(
+        Mix({name: fits[name].head for name in used}, used, counts.means),
+        facts | {"labelCorrelations": completion.correlations},
+        calibration=calibration,
+        completion=completion,
+        groups=None if data.groups else context.groups(groups),
+    )
+    model = replace(model, thresholds=f1_thresholds(model.probabilities(scores), sample))
+    return replace(
+        model, summary=replace(model.summary, heldOutMetrics=_held_out_metrics(model, scores, sample))
+    )
+
+
+def _held_out_metrics(model: Model, scores: np.ndarray, sample: Sample) -> dict[str, float]:
+    """Average precision, or accuracy and AUC where each bag has one class."""
+    y, scores = np.sign(sample.targets).astype(np.int8), scores.astype(np.float32)
+    if not (y != 0).any():
+        return {}
+    sums = MetricSums.of(y, scores, model.decide(scores, Settings())[0], weights=sample.weights)
+    if sums.one_class:
+        sums = sums.with_areas(y, scores, sample.weights)
+    wanted = ("accuracy", "areaUnderROC") if sums.one_class else ("averagePrecision",)
+    return {name: value for name, value in sums.metrics().items() if name in wanted}

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from spark_miml.core.data.bags import Bags
 from spark_miml.core.data.blocks import row_slices
-from spark_miml.core.distances.set_kernel import SetKernel
+from spark_miml.core.data.dataset import Workers
+from spark_miml.core.distances import SetKernel, pairwise_matrix
+from spark_miml.core.state import saved
+
+
+def kernel_among(workers: Workers, bags: Bags, gamma: float) -> np.ndarray:
+    """The mean Gaussian kernel among `bags`, in the float32 that libsvm rounds it to anyway."""
+    return pairwise_matrix(workers, partial(SetKernel, gamma=gamma, float64=True), bags, dtype=np.float32)
 
 
 def fit_machine(
@@ -33,6 +40,7 @@ def fit_machine(
     return coefficients, float(machine.intercept_[0])
 
 
+@saved("support")
 @dataclass(frozen=True)
 class Support:
     """The support vectors that some machines share."""
@@ -44,9 +52,6 @@ class Support:
     def _kernel(self) -> SetKernel:
         return SetKernel(self.bags, self.gamma, float64=True)
 
-    def __reduce__(self) -> tuple[Any, ...]:  # the kernel is as large again, and quick to rebuild
-        return Support, (self.bags, self.gamma)
-
     def expand(self, bags: Bags, coefficients: Any) -> np.ndarray:
         """kernel(bags, support) @ coefficients, which may be sparse, a bounded number of rows at a time."""
         out = np.zeros((len(bags), coefficients.shape[1]))
@@ -54,10 +59,3 @@ class Support:
             for rows in row_slices(len(bags), len(self.bags)):
                 out[rows] = self._kernel(bags[rows]) @ coefficients
         return out
-
-    def to_state(self) -> dict[str, Any]:
-        return {"instances": self.bags.instances, "offsets": self.bags.offsets, "gamma": self.gamma}
-
-    @staticmethod
-    def from_state(state: dict[str, Any]) -> Support:
-        return Support(Bags(state["instances"], state["offsets"]), state["gamma"])

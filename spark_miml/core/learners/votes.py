@@ -13,38 +13,37 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from spark_miml.core.data.bags import Bags, singletons
+from spark_miml.core.data.bags import Bags, singletons, stack_rows
 from spark_miml.core.data.blocks import row_slices
 from spark_miml.core.data.dataset import Workers
 from spark_miml.core.data.hashing import content_keys
-from spark_miml.core.distances.set_kernel import kernel_matrix
-from spark_miml.core.learners.machines import Support, fit_machine
+from spark_miml.core.learners.machines import Support, fit_machine, kernel_among
+from spark_miml.core.state import saved
 from spark_miml.core.views.scaling import Scaler
 
 _ACROSS_LABELS = np.exp(-2.0)
 
 
 @dataclass(frozen=True)
-class Learner:
+class Round:
     """One round's SVM: its support vectors, the label that each carries, and their coefficients."""
 
-    instances: np.ndarray  # scaled
+    instances: Any  # scaled
     labels: np.ndarray
     coefficients: np.ndarray
     intercept: float
 
     @staticmethod
-    def fit(
-        instances: np.ndarray, labels: np.ndarray, counts: np.ndarray, gamma: float, cost: float
-    ) -> Learner:
+    def fit(instances: Any, labels: np.ndarray, counts: np.ndarray, gamma: float, cost: float) -> Round:
         """`counts` has two columns: how often each instance was drawn as a negative, and as a positive."""
-        kernel = kernel_matrix(Workers(), singletons(instances), gamma)
+        kernel = kernel_among(Workers(), singletons(instances), gamma)
         np.multiply(kernel, np.float32(_ACROSS_LABELS), out=kernel, where=labels[:, None] != labels)
         coefficients, intercept = fit_machine(kernel, counts[:, 1], counts[:, 0], cost)
         used = np.flatnonzero(coefficients)
-        return Learner(instances[used], labels[used], coefficients[used], intercept)
+        return Round(instances[used], labels[used], coefficients[used], intercept)
 
 
+@saved("votes")
 @dataclass(frozen=True)
 class Votes:
     """Scores a bag by Σ_rounds step · Σ_instances vote, where a vote is ±1, plus the label's `priors`."""
@@ -58,17 +57,22 @@ class Votes:
 
     @staticmethod
     def of(
-        scaler: Scaler, gamma: float, learners: Sequence[Learner], steps: Sequence[float], priors: np.ndarray
+        scaler: Scaler,
+        width: int,
+        gamma: float,
+        rounds: Sequence[Round],
+        steps: Sequence[float],
+        priors: np.ndarray,
     ) -> Votes:
-        instances = np.concatenate([np.empty((0, scaler.width)), *(each.instances for each in learners)])
+        instances = stack_rows([each.instances for each in rounds] or [np.empty((0, width))])
         _, first, rows = np.unique(content_keys(instances), return_index=True, return_inverse=True)
-        columns = [each.labels + at * len(priors) for at, each in enumerate(learners)]
-        values = np.concatenate([np.empty(0), *(each.coefficients for each in learners)])
+        columns = [each.labels + at * len(priors) for at, each in enumerate(rounds)]
+        values = np.concatenate([np.empty(0), *(each.coefficients for each in rounds)])
         coefficients = sparse.csr_array(
             (values, (rows, np.concatenate([np.empty(0, np.int64), *columns]))),
-            shape=(len(first), len(learners) * len(priors)),
+            shape=(len(first), len(rounds) * len(priors)),
         )
-        intercepts = np.array([each.intercept for each in learners], float)
+        intercepts = np.array([each.intercept for each in rounds], float)
         support = Support(singletons(instances[first]), gamma)
         return Votes(scaler, support, coefficients, intercepts, np.array(steps, float), priors)
 
@@ -87,25 +91,3 @@ class Votes:
             # Not a matrix product, whose rounding varies by column: labels with the same votes must tie.
             votes[rows] = (signs * self.steps[:, None]).sum(axis=1)
         return np.add.reduceat(votes, bags.offsets[:-1]) + self.priors
-
-    def to_state(self) -> dict[str, Any]:
-        return {
-            "scaler": self.scaler.to_state(),
-            "support": self.support.to_state(),
-            "coefficients": {name: getattr(self.coefficients, name) for name in _CSR},
-            "intercepts": self.intercepts,
-            "steps": self.steps,
-            "priors": self.priors,
-        }
-
-    @staticmethod
-    def from_state(state: dict[str, Any]) -> Votes:
-        support, steps, priors = Support.from_state(state["support"]), state["steps"], state["priors"]
-        shape = len(support.bags), len(steps) * len(priors)
-        coefficients = sparse.csr_array(tuple(state["coefficients"][name] for name in _CSR), shape=shape)
-        return Votes(
-            Scaler.from_state(state["scaler"]), support, coefficients, state["intercepts"], steps, priors
-        )
-
-
-_CSR = ("data", "indices", "indptr")

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from spark_miml.core.data.bags import Bags
 from spark_miml.core.data.dataset import Dataset
-from spark_miml.core.medoids.embedding import Embedding, learn_embedding, survey_bags
+from spark_miml.core.data.form import Form, Surveyed
+from spark_miml.core.data.survey import take_survey
 from spark_miml.core.medoids.refinement import cluster_totals
-from spark_miml.core.params import MedoidSettings
+from spark_miml.core.medoids.search import find_medoids, plan_medoids, sample_capacity
+from spark_miml.core.params import Settings
+from spark_miml.core.state import saved
 from spark_miml.core.views.scaling import Scaler
+from spark_miml.core.views.view import Distances
 
 
+@saved("clusteringSummary")
 @dataclass(frozen=True)
 class ClusteringSummary:
     trainingCost: float  # the sum of all bags' distances to their medoids
@@ -20,24 +28,26 @@ class ClusteringSummary:
     numSkipped: int
 
 
+@saved("clustering")
 @dataclass(frozen=True)
 class Clustering:
-    embedding: Embedding
+    form: Form
+    medoids: Distances
     summary: ClusteringSummary
+    ids: list[Any] | None = None  # of the medoids, where the bags had ids
 
-    def to_state(self) -> dict[str, Any]:
-        return {"embedding": self.embedding.to_state(), "summary": asdict(self.summary)}
-
-    @staticmethod
-    def from_state(state: dict[str, Any]) -> Clustering:
-        return Clustering(Embedding.from_state(state["embedding"]), ClusteringSummary(**state["summary"]))
+    def __call__(self, bags: Bags) -> np.ndarray:
+        """Each bag's distances to the medoids."""
+        return self.form.in_pieces(self.medoids, bags, self.medoids.width)
 
 
-def cluster_bags(data: Dataset, settings: MedoidSettings, seed: int) -> Clustering:
-    """`settings.scaling` must be 'none'."""
-    survey = survey_bags(data, settings, seed)
-    assert survey.moments
-    fit = learn_embedding(data, survey, Scaler.fit("none", survey.moments), settings, seed)
+def cluster_bags(data: Dataset, settings: Settings) -> tuple[Clustering, np.ndarray]:
+    """The clustering, and its medoids' content keys."""
+    survey = take_survey(data, settings.random_state, sample_capacity(settings))
+    surveyed = Surveyed.of(data, survey, Form.of(survey, data.width, drop_unused=False))
+    plan = plan_medoids(surveyed, settings)
+    medoids, keys = find_medoids(surveyed, Scaler("none"), plan, settings)
     with data.workers.phase("assignment", "Assigning all bags to medoids"):
-        sizes, cost = cluster_totals(data, fit.embedding.medoids, settings.distance)
-    return Clustering(fit.embedding, ClusteringSummary(cost, sizes.tolist(), fit.sample_size, data.skipped))
+        sizes, cost = cluster_totals(surveyed.data, medoids, settings.distance)
+    summary = ClusteringSummary(cost, sizes.tolist(), plan.sample_size, data.skipped)
+    return Clustering(surveyed.form, Distances(medoids, settings.distance), summary), keys

@@ -8,7 +8,7 @@ from spark_miml.core.data.hashing import generator
 _MAX_SWEEPS = 30
 
 
-class _Clustering:
+class _Assignment:
     """Medoids, with each point's nearest and second nearest of them."""
 
     def __init__(self, distances: np.ndarray, weights: np.ndarray, medoids: np.ndarray) -> None:
@@ -63,7 +63,7 @@ class _Clustering:
                 return
 
 
-def choose_medoids(distances: np.ndarray, weights: np.ndarray, count: int, seed: int) -> np.ndarray:
+def fasterpam(distances: np.ndarray, weights: np.ndarray, count: int, seed: int) -> np.ndarray:
     """The ascending positions of `count` points that minimise Σ weight · distance to the nearest of them.
 
     `distances` is symmetric and float32: rounding noise is gone, and sums in float64 are exact.
@@ -78,7 +78,7 @@ def choose_medoids(distances: np.ndarray, weights: np.ndarray, count: int, seed:
     starts = 4 if count <= 200 and n <= 4000 else 1
     best = None
     for start in range(starts):
-        clustering = _Clustering(distances, weights, generator(seed, start).permutation(n)[:count])
+        clustering = _Assignment(distances, weights, generator(seed, start).permutation(n)[:count])
         clustering.improve()
         if best is None or clustering.cost < best.cost:
             best = clustering

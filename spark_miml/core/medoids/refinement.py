@@ -17,13 +17,13 @@ from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.dataset import Dataset, add_all
 from spark_miml.core.data.hashing import order_keys
 from spark_miml.core.data.sampling import SAMPLE_BYTES
-from spark_miml.core.distances.hausdorff import Hausdorff
+from spark_miml.core.distances import Hausdorff
 from spark_miml.core.medoids.fasterpam import nearest
 
 
 def _nominees(block: Block, each: int) -> Block:
     """Of assigned bags, the `each` distinct ones closest to each medoid, sorted by cluster and key."""
-    order = np.lexsort((block.keys, block.y[:, 0].astype(np.float32), block.groups))
+    order = np.lexsort((block.keys, block.gaps.astype(np.float32), block.groups))
     keys, clusters = block.keys[order], block.groups[order]
     distinct = np.cumsum(np.append(True, keys[1:] != keys[:-1]))
     block = block[order[distinct - distinct[np.searchsorted(clusters, clusters)] < each]]
@@ -33,7 +33,7 @@ def _nominees(block: Block, each: int) -> Block:
 
 
 def _assigned(data: Dataset, medoids: Bags, distance: str) -> Dataset:
-    """Blocks whose `groups` is the nearest medoid, and whose `y` is a column of distances to it."""
+    """Blocks whose `groups` is the nearest medoid, and whose `gaps` is the distance to it."""
 
     def assign(blocks: Iterator[Block]) -> Iterator[Block]:
         kernel = Hausdorff(medoids, distance)
@@ -42,8 +42,8 @@ def _assigned(data: Dataset, medoids: Bags, distance: str) -> Dataset:
             for piece in block.pieces(len(medoids)):
                 distances = kernel(piece.x)
                 clusters.append(nearest(distances))
-                gaps.append(np.take_along_axis(distances, clusters[-1][:, None], axis=1))
-            yield replace(block, groups=np.concatenate(clusters), y=np.concatenate(gaps))
+                gaps.append(distances[np.arange(len(piece)), clusters[-1]])
+            yield replace(block, groups=np.concatenate(clusters), gaps=np.concatenate(gaps))
 
     return data.through(assign)
 
@@ -52,35 +52,37 @@ def cluster_totals(data: Dataset, medoids: Bags, distance: str) -> tuple[np.ndar
     """One pass for the size of each cluster and the sum of all distances to the nearest medoid."""
     count = len(medoids)
     sizes, cost = _assigned(data, medoids, distance).fold(
-        lambda block: (np.bincount(block.groups, minlength=count), block.y.sum()), add_all
+        lambda block: (np.bincount(block.groups, minlength=count), block.gaps.sum()), add_all
     )
     return sizes, float(cost)
 
 
-def refine(data: Dataset, medoids: Bags, distance: str, bags_per_medoid: float) -> Bags:
-    """One round. The cost over all bags never rises."""
-    count = len(medoids)
+def refine(
+    data: Dataset, medoids: Bags, keys: np.ndarray, distance: str, bags_per_medoid: float
+) -> tuple[Bags, np.ndarray]:
+    """One round: the new medoids and their keys. The cost over all bags never rises."""
+    count, nbytes = len(medoids), 8 * int(medoids.stored_values.sum() + 1)
     # The second pass costs `each` distances for a bag, against `count` in the first.
     most = max(8, min(32, 2000 // bags_per_medoid))
-    each = int(np.clip(SAMPLE_BYTES / 2 // medoids.instances.nbytes, 2, most))
+    each = int(np.clip(SAMPLE_BYTES / 2 // nbytes, 2, most))
 
     with _assigned(data, medoids, distance).cached() as assigned:
         nominees = assigned.fold(
             lambda block: _nominees(block, each),
             lambda a, b: _nominees(Block.concat([a, b]), each),
-            each * medoids.instances.nbytes,
+            each * nbytes,
         )
         starts = offsets_of(np.bincount(nominees.groups, minlength=count))
 
         def costs(blocks: Iterator[Block]) -> tuple[np.ndarray, ...]:
             current, offered = np.zeros(count), np.zeros(len(nominees))
             for block in _regrouped(blocks):
-                current += np.bincount(block.groups, block.y[:, 0], count)
+                current += np.bincount(block.groups, block.weights * block.gaps, count)
                 members = offsets_of(np.bincount(block.groups, minlength=count))
                 for c in np.flatnonzero(np.diff(members)):
                     own = slice(starts[c], starts[c + 1])
-                    cluster = block.x[members[c] : members[c + 1]]
-                    offered[own] += Hausdorff(cluster, distance)(nominees.x[own]).sum(axis=1)
+                    cluster = block[members[c] : members[c + 1]]
+                    offered[own] += cluster.weights @ Hausdorff(nominees.x[own], distance)(cluster.x)
             return current, offered
 
         current, offered = assigned.reduce(costs, add_all)
@@ -88,10 +90,10 @@ def refine(data: Dataset, medoids: Bags, distance: str, bags_per_medoid: float) 
     chosen = np.arange(count)
     for c in np.flatnonzero(np.diff(starts)):
         own = offered[starts[c] : starts[c + 1]]
-        margin = 1e-7 * current[c]  # sums that differ by less are a tie, which the first in key order wins
+        margin = 1e-6 * current[c]  # sums that differ by less are a tie, which the first in key order wins
         if own.min() < current[c] - 2 * margin:
             chosen[c] = count + starts[c] + np.flatnonzero(own <= own.min() + margin)[0]
-    return Bags.concat([medoids, nominees.x])[chosen]
+    return Bags.concat([medoids, nominees.x])[chosen], np.append(keys, nominees.keys)[chosen]
 
 
 def _regrouped(blocks: Iterator[Block]) -> Iterator[Block]:
@@ -105,7 +107,7 @@ def _regrouped(blocks: Iterator[Block]) -> Iterator[Block]:
 
     for block in blocks:
         held.append(block)
-        if sum(b.x.instances.nbytes for b in held) >= SAMPLE_BYTES:
+        if sum(b.nbytes for b in held) >= SAMPLE_BYTES:
             yield joined()
     if held:
         yield joined()

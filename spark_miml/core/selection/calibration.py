@@ -4,31 +4,46 @@ A label with few positives cannot pin down a slope, so slopes are drawn toward t
 measured in each label's own spread of scores. Offsets then match each label's frequency in all the data.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.special import expit, logit
 
 from spark_miml.core.data.sampling import Sample
-from spark_miml.core.data.survey import Survey
+from spark_miml.core.data.survey import Counts
+from spark_miml.core.state import saved
 
 _PRIOR_PRECISION = 2.0  # on a slope's distance from the common one
 _LEAST_SLOPE = 0.01  # a higher score never means a lower probability
 
 
-def calibrate(scores: np.ndarray, sample: Sample, survey: Survey) -> tuple[np.ndarray, np.ndarray]:
-    """Slopes and offsets from the sample's held-out scores."""
-    known = sample.known.astype(float)
-    # Platt's soft targets keep everything finite when the scores separate the classes.
-    high, low = (survey.positives + 1) / (survey.positives + 2), 1 / (survey.negatives + 2)
-    targets = sample.positives * high + (known - sample.positives) * low
-    rates = (survey.positives * high + survey.negatives * low) / (survey.positives + survey.negatives)
+@saved("calibration")
+@dataclass(frozen=True)
+class Calibration:
+    slopes: np.ndarray
+    offsets: np.ndarray
 
-    shares = sample.copies / sample.copies.sum()
+    def logits(self, scores: np.ndarray) -> np.ndarray:
+        return self.slopes * scores + self.offsets
+
+
+def calibrate(scores: np.ndarray, sample: Sample, counts: Counts) -> Calibration:
+    """From the sample's held-out scores."""
+    unit = min(1.0, sample.weights.mean())  # weights that are all small are no less evidence
+    known, applies = sample.known / unit, sample.positives / unit
+    positives, negatives = counts.positives / unit, counts.negatives / unit
+    # Platt's soft targets keep everything finite when the scores separate the classes.
+    high, low = (positives + 1) / (positives + 2), 1 / (negatives + 2)
+    targets = applies * high + (known - applies) * low
+    rates = (positives * high + negatives * low) / (positives + negatives)
+
+    shares = sample.shares
     means = shares @ scores
     spreads = np.sqrt(shares @ (scores - means) ** 2)
     varies = spreads > 1e-9
     spreads[~varies] = 1.0
     z = (scores - means) / spreads
-    evidence = np.minimum(sample.positives.sum(axis=0), (known - sample.positives).sum(axis=0)) * varies
+    evidence = np.minimum(applies.sum(axis=0), (known - applies).sum(axis=0)) * varies
 
     slopes, offsets, common = np.ones(len(rates)), logit(rates), 1.0
     for _ in range(50):  # Newton's method on each label's two numbers, in steps of bounded length
@@ -55,4 +70,4 @@ def calibrate(scores: np.ndarray, sample: Sample, survey: Survey) -> tuple[np.nd
         offsets -= np.clip(step, -1, 1)
         if np.abs(step).max() < 1e-8:
             break
-    return slopes / spreads, offsets - slopes * means / spreads
+    return Calibration(slopes / spreads, offsets - slopes * means / spreads)

@@ -1,8 +1,87 @@
-"""Rewrites what older formats saved into today's form."""
+"""Rewrites what format 1 saved into format 2, whose state `core/state.py` describes."""
 
 from typing import Any
 
+State = dict[str, Any]
 
-def from_format_1(name: str, defaults: dict[str, Any], state: Any) -> tuple[dict[str, Any], Any]:
-    """The default params and the state of the stage called `name`."""
-    return defaults, state
+_ADAPTERS_KEYS = ("featureNames", "labelType", "columnOrder")
+
+
+def from_format_1(name: str, defaults: State, state: State | None) -> tuple[State, State | None]:
+    """The default params and the state of the stage `name`. Its scores and predictions do not change."""
+    if state is None:
+        return defaults, None
+    if name == "InstanceScalerModel":
+        model = _part("instanceScaler", form=_form(state), scaler=_scaler(state))
+    elif name == "BagKMedoidsModel":
+        embedding, summary = state["embedding"], _part("clusteringSummary", **state["summary"])
+        model = _part(
+            "clustering", form=_form(embedding["scaler"]), medoids=_distances(embedding), summary=summary
+        )
+    else:
+        parts = _glocal(state) if "head" in state else _baseline(state)
+        summary = _part("summary", **state["summary"])
+        if state.get("embedding"):
+            defaults, summary["viewWeights"] = defaults | {"views": "distances"}, {"distances": 1.0}
+        if "head" in state:
+            defaults = defaults | {"decisionRule": "score"}
+        model = _part(
+            "model", labels=state["labels"], min_labels=state["minLabels"], summary=summary, **parts
+        )
+    return defaults, {"model": model} | {key: state[key] for key in _ADAPTERS_KEYS if key in state}
+
+
+def _part(kind: str, **fields: Any) -> State:
+    return {"$type": kind, **fields}
+
+
+def _form(scaler: State) -> State:
+    return _part("form", input_width=len(scaler["shift"]))
+
+
+def _scaler(old: State) -> State:
+    if old["scaling"] in ("none", "unit"):
+        return _part("scaler" if old["scaling"] == "none" else "unitScaler", scaling=old["scaling"])
+    return _part("affineScaler", scaling=old["scaling"], shift=old["shift"], factor=old["factor"])
+
+
+def _distances(embedding: State) -> State:
+    medoids = _part("bags", **embedding["medoids"])
+    return _part("distances", reference=medoids, distance=embedding["distance"], float64=True)
+
+
+def _glocal(state: State) -> State:
+    head, embedding = state["head"], state["embedding"]
+    if embedding:
+        name, form = "distances", _form(embedding["scaler"])
+        view = _part("view", scaler=_scaler(embedding["scaler"]), measure=_distances(embedding))
+    else:
+        width = len(head["coefficients"])
+        # Sparse vectors were never made dense, and a wide model must not start to.
+        name, form = "features", _part("form", input_width=width, sparse=width > 10_000)
+        view = _part("view", scaler=_scaler({"scaling": "none"}), measure=_part("mean", width=width))
+    linear = _part("linearHead", view=view, coefficients=head["coefficients"], intercepts=head["intercepts"])
+    return {
+        "form": form,
+        "scorer": _part("mix", heads={name: linear}, weights={name: 1.0}, means=head["means"]),
+        "calibration": _part("calibration", slopes=head["slopes"], offsets=head["offsets"]),
+    }
+
+
+def _baseline(state: State) -> State:
+    old = dict(state["scorer"])
+    embedding, support = old.pop("embedding", None), dict(old["support"])
+    scaler = embedding["scaler"] if embedding else old["scaler"]
+    old |= {
+        "scaler": _scaler(scaler),
+        "support": _part("support", gamma=support.pop("gamma"), bags=_part("bags", **support)),
+    }
+    if "steps" in old:
+        shape = [len(support["offsets"]) - 1, len(old["steps"]) * len(old["priors"])]
+        scorer = _part("votes", **old | {"coefficients": _part("csr", shape=shape, **old["coefficients"])})
+    else:
+        scorer = _part("machines", medoids=embedding and _distances(embedding), **old)
+    return {
+        "form": _form(scaler),
+        "scorer": _part("withConstants", varying=scorer, constants=state["constants"]),
+    }

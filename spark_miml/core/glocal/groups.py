@@ -1,0 +1,45 @@
+"""GLOCAL's groups: clusters of bags, each with label correlations of its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from spark_miml.core.data.bags import Bags
+from spark_miml.core.data.blocks import Block
+from spark_miml.core.data.sampling import Sample, thinned
+from spark_miml.core.distances import Hausdorff
+from spark_miml.core.medoids.fasterpam import fasterpam, nearest
+from spark_miml.core.state import saved
+from spark_miml.core.views.scaling import Scaler
+from spark_miml.core.views.view import Distances, View
+
+if TYPE_CHECKING:
+    from spark_miml.core.params import Settings
+
+_CLUSTERED_BAGS = 200
+
+
+@saved("groups")
+@dataclass(frozen=True)
+class Groups:
+    """A bag belongs to the group whose central bag is nearest."""
+
+    centres: View
+
+    def __call__(self, bags: Bags) -> np.ndarray:
+        return nearest(self.centres(bags))
+
+    def assign(self, block: Block) -> Block:
+        return replace(block, groups=self(block.x))
+
+
+def find_groups(sample: Sample, scaler: Scaler, bag_size: int, count: int, settings: Settings) -> Groups:
+    """k-medoids among the first of the sampled bags."""
+    sample = sample.first(max(_CLUSTERED_BAGS, 5 * count))
+    bags = scaler(thinned(sample.x, bag_size))
+    distances = Hausdorff(bags, settings.distance)(bags).astype(np.float32)
+    centres = fasterpam(np.maximum(distances, distances.T), sample.weights, count, settings.random_state)
+    return Groups(View(scaler, Distances(bags[centres], settings.distance)))

@@ -1,0 +1,142 @@
+"""How every method's training begins and ends: survey, check, sample and scale; then make the Model."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from spark_miml.core.data.blocks import Block
+from spark_miml.core.data.dataset import Dataset, warn
+from spark_miml.core.data.form import Form, Surveyed
+from spark_miml.core.data.sampling import SAMPLE_BYTES, HashSample, Sample, thinned
+from spark_miml.core.data.survey import SAMPLED_BAGS, Counts, take_survey
+from spark_miml.core.distances import Hausdorff, kernel_name
+from spark_miml.core.medoids.search import medoid_size, reference_budget, sample_capacity
+from spark_miml.core.model import Model, Scorer
+from spark_miml.core.params import Settings
+from spark_miml.core.selection.leave_out import LeaveOut, first_rows_are_features
+from spark_miml.core.summary import Summary
+from spark_miml.core.views.scaling import SCALINGS, Scaler
+from spark_miml.errors import InputError
+
+_FEWEST_MEASURED = 1000  # the floor of the sample whose features are measured, however wide the instances
+_TRIAL_MEDOIDS = 300  # enough to tell the scalings apart
+_TRIAL_WIDTH = 2048  # up to which `auto` tries the scalings whose cost grows faster than the values
+
+
+class Preparation:
+    """One pass when it is made. The samples and the scaler cost a pass each, when they are first used.
+
+    `one_class` says that each bag has exactly one label. `labelled_capacity` is for a method that will
+    fetch more labelled bags than the usual sample holds.
+    """
+
+    def __init__(
+        self, data: Dataset, settings: Settings, one_class: bool = False, labelled_capacity: int = 0
+    ) -> None:
+        self.settings, self.one_class, self.workers = settings, one_class, data.workers
+        survey = take_survey(data, settings.random_state, sample_capacity(settings), labelled_capacity)
+        self.counts = survey.counts
+        _check_labels(data, survey.counts)
+        scaling = SCALINGS.get(settings.scaling)
+        self.surveyed = Surveyed.of(
+            data, survey, Form.of(survey, data.width, not scaling or scaling.works_on_sparse)
+        )
+        self.labelled = self.surveyed.data.map(Block.labelled)
+        self.scaling_errors: dict[str, float] = {}
+        if scaling:
+            scaling.check_size(survey.largest)
+
+    @cached_property
+    def chosen(self) -> HashSample:
+        """The labelled bags on which choices are made."""
+        affordable = int(SAMPLE_BYTES // self.surveyed.instance_bytes)
+        return self.surveyed.survey.labelled_bags.first(min(SAMPLED_BAGS, max(_FEWEST_MEASURED, affordable)))
+
+    @cached_property
+    def sample(self) -> Sample:
+        """The chosen bags on the driver: a part of each if they are large, and fewer if they are wide."""
+        return self.surveyed.fetch_affordable(self.chosen, labelled=True)
+
+    @cached_property
+    def any_sample(self) -> Sample:
+        """A like sample in which bags without labels take part."""
+        if self.counts.labelled_rows == self.counts.rows:
+            return self.sample
+        return self.surveyed.fetch_affordable(self.surveyed.survey.bags.first(SAMPLED_BAGS), labelled=False)
+
+    @cached_property
+    def scaler(self) -> Scaler:
+        """For `auto`, the one that gives ridge regression on distances the lowest leave-one-out error."""
+        if self.settings.scaling == "none":
+            return Scaler("none")
+        data = self.any_sample.as_dataset()
+        if self.settings.scaling != "auto":
+            return SCALINGS[self.settings.scaling].fit(data)
+        sample, size, distance = (
+            self.sample,
+            medoid_size(self.surveyed, self.settings),
+            self.settings.distance,
+        )
+        budget = reference_budget(self.surveyed) // min(size, self.counts.bag_size)
+        count = int(
+            min(self.settings.n_medoids or _TRIAL_MEDOIDS, _TRIAL_MEDOIDS, max(budget, 50), len(sample))
+        )
+        references, own = thinned(sample.x[:count], size), first_rows_are_features(len(sample), count)
+
+        def error(scaler: Scaler) -> float:
+            features = Hausdorff(scaler(references), distance)(scaler(sample.x))
+            return LeaveOut(sample.with_x(features), own).lowest_error
+
+        with self.workers.phase("scaling", "Choosing a scaling"):
+            scalers = [SCALINGS[name].fit(data) for name in self._candidate_scalings()]
+            errors = np.array(list(self.workers.map(lambda i: error(scalers[i]), range(len(scalers)))))
+        self.scaling_errors = {
+            each.scaling: value for each, value in zip(scalers, errors.tolist(), strict=True)
+        }
+        return scalers[np.argmax(errors <= errors.min() * (1 + 1e-5))]  # on a tie, the simplest
+
+    def _candidate_scalings(self) -> list[str]:
+        survey, form, counts = self.surveyed.survey, self.surveyed.form, self.counts
+        like_counts = not survey.negative and counts.nonzeros < counts.instances * form.width / 2
+        names = [
+            name
+            for name, each in SCALINGS.items()
+            if (each.keeps_zeros if form.sparse else each.works_on_sparse or form.width <= _TRIAL_WIDTH)
+            and each.suits(survey.largest)
+            and (name != "tfidf" or like_counts)
+        ]
+        return names or ["standard"]
+
+    def model(self, scorer: Scorer, facts: dict[str, Any], **parts: Any) -> Model:
+        """`facts` are further fields of the summary, and `parts` of the model."""
+        counts, data = self.counts, self.surveyed.data
+        summary = Summary(
+            counts.rows,
+            counts.labelled_rows,
+            data.skipped,
+            dict(self.workers.seconds),
+            sorted(self.surveyed.survey.kernels | {kernel_name()}),
+            **{"scaling": self.scaler.scaling, "scalingScores": self.scaling_errors, **facts},
+        )
+        min_labels = int(counts.without_label == 0 and len(data.labels) > 1)
+        return Model(
+            list(data.labels), min_labels, self.surveyed.form, scorer, summary, self.one_class, **parts
+        )
+
+
+def _check_labels(data: Dataset, counts: Counts) -> None:
+    """Refuse labels from which nothing useful could be learned."""
+    if counts.labelled_rows == 0:
+        raise InputError("There is nothing to learn from: no training row has a known label.")
+    hopeless = np.flatnonzero((counts.negatives == 0) & (counts.positives < counts.weight * (1 - 1e-12)))
+    if len(hopeless):
+        names = ", ".join(repr(data.labels[j]) for j in hopeless[:5]) + (", ..." if len(hopeless) > 5 else "")
+        raise InputError(
+            f"No row is known to lack the label {names}, so it would be predicted for every row. Mark some "
+            "rows as checked and negative, treat its unknown entries as negatives, or leave the label out."
+        )
+    if not len(counts.varying):
+        warn("No label varies among the training rows, so the model will give every bag the same labels.")

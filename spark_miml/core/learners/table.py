@@ -1,0 +1,66 @@
+"""The methods by name."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from spark_miml.core.data.dataset import Dataset
+from spark_miml.core.learners.baseline import MAX_BAGS
+from spark_miml.core.learners.boost import train_boost
+from spark_miml.core.learners.glocal import train_on_bags, train_on_vectors
+from spark_miml.core.learners.knn import train_knn
+from spark_miml.core.learners.m3miml import train_m3miml
+from spark_miml.core.learners.preparation import Preparation
+from spark_miml.core.learners.svm import train_svm, train_svm_plus
+from spark_miml.core.model import Model, label_position
+from spark_miml.core.params import DECISION_PARAMS, HEAD_PARAMS, MEDOID_PARAMS, PARAMS, ParamSpec, Settings
+
+Train = Callable[[Preparation, Sequence[Settings]], list[Model]]
+
+
+@dataclass(frozen=True)
+class Learner:
+    run: Train
+    param_names: tuple[str, ...]
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # where they differ from those of Settings
+    labelled_capacity: int = 0  # as in Preparation
+
+    @property
+    def params(self) -> dict[str, ParamSpec]:
+        names = (*self.param_names, "random_state")
+        return {
+            name: replace(PARAMS[name], default=self.defaults.get(name, PARAMS[name].default))
+            for name in names
+        }
+
+    def settings(self, **values: Any) -> Settings:
+        return Settings(**{**self.defaults, **values})
+
+    def train(self, data: Dataset, grid: Sequence[Settings], one_class: bool = False) -> list[Model]:
+        """A model for each of `grid`. Its settings may differ only in GLOCAL's params and in decisions."""
+        for label in {label for each in grid for label in each.label_thresholds or ()}:
+            label_position(data.labels, label)
+        undecided = [
+            replace(each, **{name: PARAMS[name].default for name in DECISION_PARAMS}) for each in grid
+        ]
+        distinct = list(dict.fromkeys(undecided))
+        models = self.run(Preparation(data, distinct[0], one_class, self.labelled_capacity), distinct)
+        return [models[distinct.index(each)] for each in undecided]
+
+
+def _baseline(train: Callable[[Preparation], Model], *names: str, **defaults: Any) -> Learner:
+    return Learner(
+        lambda preparation, _: [train(preparation)], ("scaling", "min_labels", *names), defaults, MAX_BAGS
+    )
+
+
+LEARNERS = {
+    "glocal": Learner(train_on_bags, ("views", "scaling", *MEDOID_PARAMS, *HEAD_PARAMS, *DECISION_PARAMS)),
+    "vectors": Learner(train_on_vectors, (*HEAD_PARAMS, *DECISION_PARAMS), {"scaling": "none"}),
+    "svm": _baseline(train_svm, *MEDOID_PARAMS, "gamma", "cost"),
+    # A mean over instance pairs is smaller than a plain kernel, so the cost is higher.
+    "svm+": _baseline(train_svm_plus, "gamma", "cost", cost=10.0),
+    "boost": _baseline(train_boost, "gamma", "cost", "max_iter", "instances_per_round", max_iter=25),
+    "knn": _baseline(train_knn, "distance", "n_neighbours", "n_citers"),
+    "m3miml": _baseline(train_m3miml, "cost"),
+}

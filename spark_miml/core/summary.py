@@ -1,0 +1,98 @@
+"""What training chose and how it went."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from spark_miml.core.selection.completion import LabelCorrelations
+from spark_miml.core.state import saved
+
+
+@saved("summary")
+@dataclass(frozen=True)
+class Summary:
+    """This is `model.summary`, so the names are Spark's. A field that a method has no use for stays empty."""
+
+    numRows: int
+    numLabelledRows: int
+    numSkipped: int
+    seconds: dict[str, float]  # by phase
+    kernels: list[str] = field(default_factory=list)  # the distance kernels that ran
+    scaling: str | None = None
+    scalingScores: dict[str, float] = field(default_factory=dict)  # leave-one-out error by candidate
+    numMedoids: int | None = None
+    sampleSize: int | None = None
+    stopReason: str | None = None
+
+    # The mix of views
+    viewWeights: dict[str, float] = field(default_factory=dict)  # 0 for a view that was tried and dropped
+    heldOutMetrics: dict[str, float] = field(default_factory=dict)  # on the labelled sample
+    labelCorrelations: LabelCorrelations | None = field(default=None, repr=False)
+
+    # The GLOCAL head with the greatest weight
+    regParam: float | None = None
+    regParamScores: list[Any] = field(
+        default_factory=list
+    )  # (regParam, leave-one-out error); empty if it was set
+    rank: int | None = None
+    rankCapped: bool = False
+    solver: str | None = None
+    objectiveHistory: list[float] = field(default_factory=list)  # at the start and after each round
+    groupSizes: list[int] = field(default_factory=list)
+    groupNames: list[str] = field(default_factory=list)  # the values of groupCol, or the groups' numbers
+    correlationFactors: Any = field(default=None, repr=False)  # the Z_m: groups × labels × rank
+
+    # The baselines
+    gamma: float | None = None
+    numSupportVectors: int | None = None
+    steps: list[float] = field(default_factory=list)  # MIMLBoost: the weight of each round
+
+    def __post_init__(self) -> None:
+        object.__setattr__(
+            self, "regParamScores", list(map(tuple, self.regParamScores))
+        )  # JSON has no tuples
+
+    @property
+    def totalIterations(self) -> int:
+        return max(len(self.objectiveHistory) - 1, len(self.steps))
+
+    @property
+    def labelLaplacians(self) -> np.ndarray | None:
+        """Z_m Z_mᵀ: groups × labels × labels, with zeros for constant labels.
+
+        It is a penalty on scores, so a negative entry draws two labels' scores together.
+        """
+        z = self.correlationFactors
+        return None if z is None else z @ z.swapaxes(1, 2)
+
+    def __str__(self) -> str:
+        def listed(values: dict[str, float], digits: int) -> str:
+            return ", ".join(f"{name} {value:.{digits}f}" for name, value in values.items())
+
+        chosen = (
+            f" (chosen) by leave-one-out error: {listed(self.scalingScores, 4)}" if self.scalingScores else ""
+        )
+        rounds = f"{self.totalIterations} rounds, stopped: {self.stopReason}"
+        lines = {
+            "rows": f"{self.numRows:,} ({self.numLabelledRows:,} labelled, {self.numSkipped:,} skipped)",
+            "scaling": self.scaling and self.scaling + chosen,
+            "medoids": self.numMedoids and f"{self.numMedoids:,}, from a sample of {self.sampleSize:,}",
+            "view weights": listed(self.viewWeights, 2),
+            "regParam": self.solver and f"{self.regParam:.3g}" + (" (chosen)" if self.regParamScores else ""),
+            "rank": self.solver
+            and f"{self.rank}" + (" (capped; ridge regression fits the rest)" * self.rankCapped),
+            "group sizes": ", ".join(map(str, self.groupSizes)),
+            "solver": self.solver and f"{self.solver}, {rounds}",
+            "gamma": self.gamma and f"{self.gamma:.3g}",
+            "support vectors": self.numSupportVectors and f"{self.numSupportVectors:,}",
+            "rounds": not self.solver
+            and self.stopReason
+            and f"{len(self.steps)}, stopped: {self.stopReason}",
+            "held out in training": listed(self.heldOutMetrics, 3),
+            "distance kernel": ", ".join(self.kernels),
+            "seconds": listed(self.seconds, 1),
+        }
+        return "\n".join(f"{name}: {text}" for name, text in lines.items() if text)

@@ -1,0 +1,63 @@
+"""A trained mix of views: each has a head that scores the labels, and the model's score is their mean."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from spark_miml.core.data.bags import Bags
+from spark_miml.core.state import saved
+from spark_miml.core.views.view import Batch, View
+
+
+class Head(Protocol):
+    @property
+    def values_per_bag(self) -> int:
+        """How many numbers scoring holds for one bag."""
+
+    def scores(self, batch: Batch) -> np.ndarray:
+        """On the scale of ±1 labels."""
+
+
+@saved("linearHead")
+@dataclass(frozen=True)
+class LinearHead:
+    view: View
+    coefficients: np.ndarray  # features × labels
+    intercepts: np.ndarray
+
+    @property
+    def values_per_bag(self) -> int:
+        return min(len(self.coefficients), 4096)  # wider features are sparse, or as wide as the instances
+
+    def scores(self, batch: Batch) -> np.ndarray:
+        return batch.features(self.view) @ self.coefficients + self.intercepts
+
+
+@saved("mix")
+@dataclass(frozen=True)
+class Mix:
+    heads: dict[str, Head]
+    weights: dict[str, float]  # they sum to 1
+    means: np.ndarray  # each label's mean as ±1: the score of a bag that tells nothing
+
+    @property
+    def values_per_bag(self) -> int:
+        return max(head.values_per_bag for head in self.heads.values())
+
+    def __call__(self, bags: Bags) -> np.ndarray:
+        return self._scores(Batch(bags))
+
+    def without_each(self, bags: Bags) -> np.ndarray:
+        """Instances × labels: the scores of each instance's bag without it; for a bag of one, the means."""
+        return np.where(
+            bags.sizes[bags.owners, None] > 1, self._scores(Batch(bags, without_each=True)), self.means
+        )
+
+    def _scores(self, batch: Batch) -> np.ndarray:
+        # Measured from the means, so that a constant label scores exactly ±1.
+        return self.means + sum(
+            self.weights[name] * (head.scores(batch) - self.means) for name, head in self.heads.items()
+        )

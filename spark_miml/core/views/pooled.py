@@ -1,0 +1,131 @@
+"""The `pooled` view: each feature summed up over the bag, which forgets what occurred together."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from spark_miml.core.data.bags import Bags
+from spark_miml.core.distances import Manhattan
+from spark_miml.core.selection.leave_out import first_rows_are_features
+from spark_miml.core.state import saved
+from spark_miml.core.views.context import Context, GlocalCandidate, Variant
+from spark_miml.core.views.scaling import QuantileScaler, unit_rows
+from spark_miml.core.views.view import View, means_without_each, typical
+
+_MOST_LANDMARKS = 2000
+_LANDMARK_VALUES = 4e6  # each costs one subtraction for every bag
+_WIDEST = 2048  # instances for which the statistics are tried beside the mean
+
+
+@saved("mean")
+@dataclass(frozen=True)
+class Mean:
+    """The bag's mean instance, which stays sparse. With `unit` it has length 1, like a text's TF-IDF."""
+
+    width: int
+    unit: bool = False
+
+    def __call__(self, bags: Bags) -> Any:
+        return self._finished(_means(bags, bags.instances))
+
+    def without_each(self, bags: Bags) -> Any:
+        return self._finished(means_without_each(bags, _means(bags, bags.instances), bags.instances))
+
+    def _finished(self, means: Any) -> Any:
+        means = sparse.csr_array(means) if sparse.issparse(means) else means
+        return unit_rows(means) if self.unit else means
+
+
+@saved("pooledDistances")
+@dataclass(frozen=True)
+class PooledDistances:
+    """The Manhattan distances from the ranks of a bag's `statistics` to those of some landmark bags."""
+
+    ranks: QuantileScaler
+    landmarks: np.ndarray  # as ranks
+
+    @cached_property
+    def _kernel(self) -> Manhattan:
+        return Manhattan(self.landmarks)
+
+    @property
+    def width(self) -> int:
+        return len(self.landmarks)
+
+    def __call__(self, bags: Bags) -> np.ndarray:
+        return self.of_statistics(statistics(bags))
+
+    def without_each(self, bags: Bags) -> np.ndarray:
+        return self.of_statistics(_statistics_without_each(bags))
+
+    def of_statistics(self, values: np.ndarray) -> np.ndarray:
+        return self._kernel(self.ranks.rows(values))
+
+
+def statistics(bags: Bags) -> np.ndarray:
+    """Each feature's mean, minimum, maximum and standard deviation over each bag."""
+    x = bags.instances
+    low, high = _extreme(np.minimum, bags, x), _extreme(np.maximum, bags, x)
+    above = np.subtract(x, low[bags.owners], dtype=np.float64)  # exactly 0 for a constant feature
+    mean = _means(bags, above)
+    return _joined(low + mean, low, high, _means(bags, np.square(above, out=above)) - mean**2)
+
+
+def _statistics_without_each(bags: Bags) -> np.ndarray:
+    x = bags.instances.astype(np.float64, copy=False)
+    low, high = _lowest_of_others(bags, x), -_lowest_of_others(bags, -x)
+    base = _extreme(np.minimum, bags, x)[bags.owners]
+    mean, square = (
+        means_without_each(bags, _means(bags, each), each) for each in (x - base, (x - base) ** 2)
+    )
+    return _joined(np.clip(base + mean, low, high), low, high, (square - mean**2) * (high > low))
+
+
+def _joined(mean: np.ndarray, low: np.ndarray, high: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    # In float32, values that differ only by the order of summation tie, and so get the same rank.
+    return np.hstack([mean, low, high, np.sqrt(np.maximum(variance, 0))], dtype=np.float32)
+
+
+def _means(bags: Bags, values: Any) -> Any:
+    return bags.sums(values) * (1 / bags.sizes[:, None])
+
+
+def _extreme(which: np.ufunc, bags: Bags, x: np.ndarray) -> np.ndarray:
+    if x.size < 2000 * len(bags):
+        return which.reduceat(x, bags.offsets[:-1])
+    return np.array(
+        [which.reduce(x[start:stop]) for start, stop in pairwise(bags.offsets)]
+    )  # faster if large
+
+
+def _lowest_of_others(bags: Bags, x: np.ndarray) -> np.ndarray:
+    lowest = _extreme(np.minimum, bags, x)[bags.owners]
+    alone = (x == lowest) & (bags.sums(x == lowest) == 1)[bags.owners] & (bags.sizes > 1)[bags.owners, None]
+    return np.where(alone, _extreme(np.minimum, bags, np.where(alone, np.inf, x))[bags.owners], lowest)
+
+
+def mean_variant(context: Context, unit: bool) -> Variant:
+    surveyed = context.preparation.surveyed
+    view = View(context.preparation.scaler, Mean(surveyed.form.width, unit))
+    context.plans(view.measure.width)  # refuses before the work
+    values = min(view.measure.width, context.counts.bag_size * surveyed.instance_bytes / 8)
+    return Variant(view, context.measured(view, values))
+
+
+def pooled(context: Context) -> GlocalCandidate:
+    """The mean of the scaled instances, or their statistics under a Laplacian kernel."""
+    form, scaler = context.preparation.surveyed.form, context.preparation.scaler
+    variants, width = [mean_variant(context, unit=form.sparse)], form.width
+    if not form.sparse and width <= _WIDEST:
+        sample = context.measured(lambda bags: statistics(scaler(bags)), 2 * width)
+        ranks = QuantileScaler.of(sample.x, sample.weights)
+        count = int(min(_MOST_LANDMARKS, _LANDMARK_VALUES // (4 * width)))
+        measure = PooledDistances(ranks, ranks.rows(sample.x[:count]).astype(np.float32))
+        sample = sample.with_x(measure.of_statistics(sample.x))
+        median, own = typical(sample.x[:300]), first_rows_are_features(len(sample), measure.width)
+        variants += [Variant(View(scaler, measure, gamma / median), sample, own) for gamma in (1, 3)]
+    return GlocalCandidate(context, *variants)

@@ -1,0 +1,212 @@
+"""What the two scikit-learn estimators share: params, training, input checks, saving and pickling."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import uuid
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from spark_miml.core.data.bags import Bags, packed_in_pieces
+from spark_miml.core.data.blocks import BLOCK_BYTES
+from spark_miml.core.data.dataset import Dataset, Limits, Workers
+from spark_miml.core.data.form import positions_by_name
+from spark_miml.core.learners.table import LEARNERS
+from spark_miml.core.model import Model
+from spark_miml.core.params import Settings, check_param, spark_name, with_parameters
+from spark_miml.core.state import from_state, to_state
+from spark_miml.errors import InputError
+from spark_miml.io.storage.model_format import FORMAT_VERSION, SavedStage, local_folder, save_stage
+from spark_miml.local.labels import checked_weights
+from spark_miml.local.old_pickles import is_old_pickle, upgraded
+
+STAGE = "MIMLGlocalModel"
+
+_LEARNER = LEARNERS["glocal"]
+_PARAMS = {name: (spec.default, spec.help) for name, spec in _LEARNER.params.items()}
+_PARAMS["n_jobs"] = None, "the threads that compute distances and sums; unset, one, and -1 for every core"
+_LIMITS = Limits()
+
+
+class GlocalEstimator(BaseEstimator):
+    """`_origin` keeps what only Spark uses, such as column names, for when the model is saved again."""
+
+    n_jobs: int | None
+
+    def __init__(self, **params: Any) -> None:
+        bound = _SIGNATURE.bind(self, **params)
+        bound.apply_defaults()
+        for name in _PARAMS:
+            setattr(self, name, bound.arguments[name])
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.__doc__ = cls.__doc__ and with_parameters(cls.__doc__, _PARAMS)
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write a folder that `load_model` and `MIMLGlocalModel.load` both open."""
+        check_is_fitted(self)
+        own = set(map(spark_name, _LEARNER.params))
+        params = {name: value for name, value in self._origin.params.items() if name not in own}
+        params |= {spark_name(name): value for name, value in self._checked_params().items()}
+        save_stage(replace(self._as_saved(), params=params), local_folder(os.fspath(path)), overwrite)
+
+    def instance_scores(self, bags: Iterable[Any]) -> list[np.ndarray]:
+        """For each bag, instances × labels: what each instance would score as a bag of its own."""
+        return [
+            each
+            for piece in self._pieces(bags)
+            for each in np.split(
+                self._model.instance_scores(piece, self._workers())[:, self._columns], piece.offsets[1:-1]
+            )
+        ]
+
+    def explain(self, bags: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
+        """Bags × labels: each predicted label's key instance and drop in score; -1 and NaN for the others."""
+        found = []
+        for piece in self._pieces(bags):
+            scores = self._model.scores(piece, self._workers())
+            chosen, (positions, drops) = (
+                self._decide(scores),
+                self._model.key_instances(piece, scores, self._workers()),
+            )
+            found.append((np.where(chosen, positions, -1), np.where(chosen, drops, np.nan)))
+        positions, drops = (np.concatenate(each)[:, self._columns] for each in zip(*found, strict=True))
+        return positions, drops
+
+    def _train(
+        self, bags: Iterable[Any], y: np.ndarray, names: list[Any], sample_weight: Any, one_class: bool
+    ) -> Self:
+        settings, bags = self._settings(), list(bags)
+        if bags and len(y) != len(bags):
+            raise InputError(f"There are {len(bags)} bags, but Y has {len(y)} rows.")
+        feature_names = _column_names(bags[0]) if bags else None
+        pieces, weights = _packed(bags, None, feature_names), checked_weights(sample_weight, len(y))
+        if weights is not None and not weights.any():
+            raise InputError("Every sample_weight is 0.")
+        order = sorted(range(len(names)), key=names.__getitem__)  # a model's labels are sorted
+        data = Dataset.of(pieces, y[:, order], [names[j] for j in order], weights, self._workers())
+        (model,) = _LEARNER.train(data, [settings], one_class)
+        label_type = {str: "string", int: "bigint", float: "double"}[type(names[0])]
+        state = {
+            "featureNames": feature_names,
+            "labelType": label_type,
+            "columnOrder": np.argsort(order).tolist(),
+        }
+        return self._adopt(model, SavedStage(STAGE, f"MIMLGlocal_{uuid.uuid4().hex[:12]}", {}, {}, state))
+
+    @classmethod
+    def _from_saved(cls, saved: SavedStage) -> Self:
+        values = saved.default_params | saved.params
+        return cls(
+            **{name: values[spark_name(name)] for name in _LEARNER.params if spark_name(name) in values}
+        )._restore(saved)
+
+    def _restore(self, saved: SavedStage) -> Self:
+        state = dict(saved.state or {})
+        return self._adopt(from_state(state.pop("model")), replace(saved, state=state))
+
+    def _adopt(self, model: Model, origin: SavedStage) -> Self:
+        assert origin.state
+        self._model, self._origin = model, origin
+        self._columns = np.array(origin.state.get("columnOrder") or range(len(model.labels)))
+        self.classes_ = np.array(model.labels, origin.state.get("classType"))[self._columns]
+        self.summary_ = model.summary
+        self.feature_names_ = origin.state["featureNames"]
+        return self
+
+    def _as_saved(self) -> SavedStage:
+        return replace(self._origin, state={**(self._origin.state or {}), "model": to_state(self._model)})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What was learned is pickled in the model format, so that it outlives any move of our classes."""
+        state = dict(super().__getstate__())
+        if "_model" in state:
+            state |= {"_saved": vars(self._as_saved()), "_format": FORMAT_VERSION}
+            for name in ("_model", "_origin", "_columns", "summary_"):
+                del state[name]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = upgraded(state) if is_old_pickle(state) else dict(state)
+        saved = state.pop("_saved", None)
+        if state.pop("_format", FORMAT_VERSION) > FORMAT_VERSION:
+            raise InputError("This estimator was pickled by a newer spark_miml. Upgrade it.")
+        super().__setstate__({name: default for name, (default, _) in _PARAMS.items()} | state)
+        if saved:
+            self._restore(SavedStage(**saved))
+
+    def _checked_params(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in _LEARNER.params}
+        return {name: check_param(name, value) for name, value in values.items() if value is not None}
+
+    def _settings(self) -> Settings:
+        return _LEARNER.settings(**self._checked_params())
+
+    def _workers(self) -> Workers:
+        return Workers(_LIMITS, thread_count(self.n_jobs))
+
+    def _pieces(self, bags: Iterable[Any]) -> Iterable[Bags]:
+        if not hasattr(self, "classes_"):
+            check_is_fitted(self)
+        return _packed(bags, self._model.form.input_width, self.feature_names_, thread_count(self.n_jobs))
+
+    def _scores(self, bags: Iterable[Any]) -> np.ndarray:
+        """In the order of the model's labels."""
+        return np.concatenate([self._model.scores(piece, self._workers()) for piece in self._pieces(bags)])
+
+    def _decide(self, scores: np.ndarray) -> np.ndarray:
+        return self._model.decide(scores, self._settings())[0]
+
+    def _predict_with_probabilities(self, bags: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
+        """The mask of predicted labels and the probabilities, from one pass, in the order of `classes_`."""
+        scores = self._scores(bags)
+        return self._decide(scores)[:, self._columns], self._model.probabilities(scores)[:, self._columns]
+
+
+_SIGNATURE = inspect.Signature(
+    [inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)]
+    + [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+        for name, (default, _) in _PARAMS.items()
+    ]
+)
+GlocalEstimator.__init__.__signature__ = _SIGNATURE  # type: ignore[attr-defined]  # scikit-learn reads the params there
+
+
+def thread_count(n_jobs: Any) -> int:
+    if n_jobs is not None and (
+        isinstance(n_jobs, bool) or not isinstance(n_jobs, int | np.integer) or not n_jobs
+    ):
+        raise InputError(f"n_jobs must be a number of threads, or -1 for every core, not {n_jobs!r}.")
+    return (
+        1
+        if n_jobs is None
+        else int(n_jobs)
+        if n_jobs > 0
+        else max(1, (os.cpu_count() or 1) + 1 + int(n_jobs))
+    )
+
+
+def _column_names(bag: Any) -> list[str] | None:
+    """Those of a pandas DataFrame, if they are texts."""
+    names = list(getattr(bag, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def _packed(
+    bags: Iterable[Any], width: int | None, names: Sequence[str] | None, blocks: int = 1
+) -> Iterable[Bags]:
+    def in_order(position: int, bag: Any) -> Any:
+        own = _column_names(bag)
+        if not names or not own or own == list(names):
+            return bag
+        return bag.iloc[:, positions_by_name(names, own, f"Bag {position} lacks the model's feature")]
+
+    return packed_in_pieces((in_order(*each) for each in enumerate(bags)), width, blocks * BLOCK_BYTES / 8)

@@ -1,0 +1,243 @@
+"""Each view against its formula, the mix, and what holds for all of them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+from spark_miml import InputError
+from spark_miml.core.data.bags import Bags, singletons
+from spark_miml.core.data.dataset import Limits, Workers
+from spark_miml.core.data.sampling import thinned
+from spark_miml.core.selection.mixing import Mixer
+from spark_miml.core.state import from_state, to_state
+from spark_miml.core.views.lbfgs import Search, minimise
+from spark_miml.core.views.pooled import Mean, statistics
+from spark_miml.core.views.prototypes import MeanKernel
+from spark_miml.core.views.table import VIEWS
+from tests.samples import dataset, in_blocks, labelled_bags, regression_rows, sample_of, train
+
+BAGS, TRUTH = labelled_bags(140)
+Y = 2 * TRUTH[:80] - 1
+BAGS, NEW = BAGS[:80], Bags.of(BAGS[80:])
+every_view = pytest.mark.parametrize("view", VIEWS)
+
+
+def test_measures_follow_their_formulas():
+    points = np.random.default_rng(0).normal(size=(7, 4))
+    for bags in (BAGS, [np.random.default_rng(1).normal(size=(700, 4)), BAGS[0]]):
+        packed = Bags.of(bags)
+        pooled = [
+            np.concatenate([each(bag, axis=0) for each in (np.mean, np.min, np.max, np.std)]) for bag in bags
+        ]
+        np.testing.assert_allclose(statistics(packed), pooled, atol=1e-6)
+        np.testing.assert_allclose(Mean(4)(packed), np.array(pooled)[:, :4])
+        kernel = [np.exp(-0.3 * cdist(bag, points, "sqeuclidean")).mean(axis=0) for bag in bags]
+        np.testing.assert_allclose(MeanKernel(singletons(points), 0.3)(packed), kernel, atol=1e-6)
+
+
+def test_lbfgs_solves_each_column_on_its_own():
+    x, y = regression_rows(100, 6, 3)
+
+    def objective(w):
+        margins = y * (x @ w)
+        return np.logaddexp(0, -margins).sum(axis=0) + (w**2).sum(axis=0), 2 * w - x.T @ (
+            y / (1 + np.exp(margins))
+        )
+
+    expected = minimize(lambda w: objective(w.reshape(6, 3))[0].sum(), np.zeros(18), tol=1e-10).x.reshape(
+        6, 3
+    )
+    np.testing.assert_allclose(minimise(objective, Search(np.zeros((6, 3))), 40).point, expected, atol=1e-5)
+
+
+def documents(count, seed, width=3000):
+    """Bags of sparse sentences. Label j applies when some sentence has the word j."""
+    random, bags = np.random.default_rng(seed), []
+    y = random.random((count, 3)) < 0.4
+    for labels in y:
+        words = np.zeros((5, 3000))
+        words[np.arange(5)[:, None], random.integers(3, 3000, (5, 6))] = 1
+        words[np.flatnonzero(labels), np.flatnonzero(labels)] = 2
+        bag = sparse.csr_array(words)
+        bags.append(
+            sparse.csr_array((bag.data, bag.indices.astype(int) * (width // 3000), bag.indptr), (5, width))
+        )
+    return bags, 2 * y - 1
+
+
+def test_the_instances_view_minimises_its_stated_objective(monkeypatch):
+    monkeypatch.setattr("spark_miml.core.views.instances._SAMPLE_PASSES", 250)
+    bags, y = documents(60, 0)
+    y[::4, 1] = 0
+    model = train("glocal", dataset(bags, y), views="instances", scaling="none")
+    formed = model.form(Bags.of(bags)).to_list()
+
+    def objective(point):
+        logits = np.array([logsumexp(bag @ point[:-1] + point[-1]) for bag in formed])
+        return np.logaddexp(0, -y[:, 1] * logits) @ (y[:, 1] != 0) + 0.03 / 2 * point[:-1] @ point[
+            :-1
+        ], logits
+
+    found = model.scorer.heads["instances"].coefficients[:, 1]
+    np.testing.assert_allclose(model.scores(Bags.of(bags))[:, 1], np.tanh(objective(found)[1] / 2), atol=1e-9)
+    for direction in (*np.eye(len(found))[[0, 1, -1]], np.random.default_rng(0).normal(size=len(found)) / 30):
+        assert abs(objective(found + 1e-5 * direction)[0] - objective(found - 1e-5 * direction)[0]) < 1e-7
+
+
+@every_view
+def test_a_view_learns_alone_ignores_the_order_of_rows_and_survives_saving(view):
+    y = Y * (np.random.default_rng(0).random(Y.shape) < 0.8)
+    models = [
+        train("glocal", in_blocks(dataset(BAGS, y), n, n), views=view, scaling="standard") for n in (1, 5)
+    ]
+    scores = models[0].scores(NEW)
+    assert models[0].summary.viewWeights == {view: 1}
+    assert roc_auc_score(TRUTH[80:], scores) > 0.85
+    np.testing.assert_allclose(models[1].scores(NEW), scores, atol=1e-6)
+    np.testing.assert_array_equal(from_state(to_state(models[0])).scores(NEW), scores)
+
+
+@pytest.mark.parametrize("view", ["similarities", "pooled"])
+def test_the_iterative_solver_gives_the_same_head(view):
+    gram, iterative = (
+        train("glocal", dataset(BAGS, Y), views=view, scaling="none", solver=each)
+        for each in ("gram", "iterative")
+    )
+    np.testing.assert_allclose(iterative.scores(NEW), gram.scores(NEW), atol=1e-5)
+
+
+@every_view
+@pytest.mark.parametrize("text", [False, True])
+def test_key_instances_equal_rescoring_without_each_instance(view, text):
+    bags, y = documents(60, 0) if text else (BAGS, Y)
+    model = train("glocal", dataset(bags[:50], y[:50]), views=view, scaling="unit", max_iter=3, tol=1)
+    new = [*bags[50:], bags[0][[0, 0, 0]]]
+    scores = model.scores(Bags.of(new))
+    positions, drops = model.key_instances(Bags.of(new), scores)
+    for i, bag in enumerate(new):
+        others = [bag[np.delete(np.arange(bag.shape[0]), k)] for k in range(bag.shape[0])]
+        without = model.scores(Bags.of(others)) if len(others) > 1 else y[:50].mean(axis=0, keepdims=True)
+        np.testing.assert_allclose(drops[i], scores[i] - without.min(axis=0), atol=1e-4)
+        np.testing.assert_allclose(
+            drops[i], scores[i] - without[positions[i], np.arange(y.shape[1])], atol=1e-4
+        )
+
+
+def test_the_mix_is_a_non_negative_logistic_regression_and_drops_what_adds_nothing():
+    x, y = regression_rows(400, 6, 3)
+    sample = sample_of(x, y)
+    random = np.random.default_rng(0)
+    noisy = {name: sample.targets + random.normal(0, size, y.shape) for name, size in (("a", 1), ("b", 1.5))}
+    views = noisy | {"wrong": -sample.targets + random.normal(0, 2, y.shape)}
+    columns = np.column_stack([each.ravel() for each in noisy.values()])
+    expected = LogisticRegression(C=1e6, tol=1e-8).fit(columns, sample.targets.ravel()).coef_[0]
+    np.testing.assert_allclose(
+        list(Mixer(views, sample).weights().values()), [*expected / expected.sum(), 0], atol=1e-3
+    )
+    mixer = Mixer(views | {"copy": noisy["a"]}, sample)
+    assert mixer.worth_keeping(["a"]) == ["a", "b"]
+    assert mixer.worth_keeping(["wrong", "copy"]) == ["a", "b", "copy"]
+
+
+def needles(count, side):
+    images, digits = (each[side::2] for each in load_digits(return_X_y=True))
+    random = np.random.default_rng(side)
+    y = random.random((count, 2)) < 0.5
+    picks = random.choice(np.flatnonzero(digits >= 5), (count, 20))
+    for digit in range(2):  # instance 0 or 1 shows that digit
+        picks[y[:, digit], digit] = random.choice(np.flatnonzero(digits == digit), y[:, digit].sum())
+    return list(images[picks].astype(np.float32)), y
+
+
+def test_auto_finds_the_one_instance_that_causes_a_label(monkeypatch):
+    """The sample is made too small for the bags, so the passes over all of them are needed too."""
+    monkeypatch.setattr("spark_miml.core.learners.preparation.SAMPLED_BAGS", 200)
+    (bags, y), (new, truth) = needles(300, 0), needles(100, 1)
+    model = train("glocal", dataset(bags, 2 * y - 1), scaling="none")
+    weights = model.summary.viewWeights
+    assert list(weights) == list(VIEWS)
+    assert max(weights, key=weights.get) == "instances"
+    assert set(model.scorer.heads) == {name for name in weights if weights[name]} != set(VIEWS)
+    assert model.summary.regParam > 0
+    assert roc_auc_score(truth, model.scores(Bags.of(new))) > 0.98
+    tops = model.instance_scores(Bags.of(new)).reshape(100, 20, 2).argmax(axis=1)
+    assert np.mean((tops == [0, 1])[truth]) > 0.95
+
+
+def test_samples_take_part_of_each_large_bag_and_not_fewer_bags(monkeypatch):
+    for module in ("data.form", "medoids.search"):
+        monkeypatch.setattr(f"spark_miml.core.{module}.SAMPLE_BYTES", 2**19)
+    (bags, y), (new, truth) = needles(120, 0), needles(100, 1)
+    with pytest.warns(UserWarning, match="limit numMedoids to .* and medoidSize to 16 instances"):
+        model = train("glocal", dataset(bags, 2 * y - 1), views="distances,instances", scaling="none")
+    assert model.summary.numMedoids >= 50
+    assert roc_auc_score(truth, model.scores(Bags.of(new))) > 0.98
+
+
+def test_thinning_is_a_fair_draw_that_ignores_order():
+    random = np.random.default_rng(0)
+    bags = [np.vstack([np.zeros((60, 2)), random.normal(size=(40, 2))]) for _ in range(200)] + [np.eye(2)]
+    thin = thinned(Bags.of(bags), 10)
+    np.testing.assert_array_equal(
+        thinned(Bags.of([random.permutation(bag) for bag in bags[:-1]]), 10).instances, thin.instances[:-2]
+    )
+    blanks = [np.sum(~bag.any(axis=1)) for bag in thin.to_list()[:-1]]
+    assert np.mean(blanks) == pytest.approx(6, abs=0.3)
+    assert np.std(blanks) == pytest.approx(1.48, abs=0.3)  # the hypergeometric distribution's
+    np.testing.assert_array_equal(thin.to_list()[-1], np.eye(2))
+
+
+def test_sparse_dense_and_hashed_forms_of_the_same_bags_give_one_model():
+    def scores(form, width=3000):
+        (bags, y), new = documents(70, 0, width), documents(40, 1, width)[0]
+        model = train("glocal", dataset(list(map(form, bags)), y), tol=1e-3)
+        assert model.form.sparse
+        assert set(model.summary.scalingScores) == {"none", "unit", "tfidf"}
+        return model.scores(Bags.of(map(form, new)))
+
+    found = scores(sparse.csr_array)
+    assert roc_auc_score(documents(40, 1)[1], found) > 0.99
+    np.testing.assert_allclose(scores(lambda bag: bag.toarray()), found, atol=1e-6)
+    # No array as wide as this could exist. Other positions hash otherwise, so samples and folds differ.
+    assert np.abs(scores(sparse.csr_array, 2**40) - found).mean() < 0.05
+
+
+def test_features_that_are_always_0_change_nothing():
+    def padded(bags):
+        return [sparse.hstack([sparse.csr_array(bag), sparse.csr_array((len(bag), 2**18))]) for bag in bags]
+
+    plain, wide = (
+        train("glocal", dataset(each, Y), views="distances,pooled") for each in (BAGS, padded(BAGS))
+    )
+    np.testing.assert_allclose(wide.scores(Bags.of(padded(NEW.to_list()))), plain.scores(NEW), atol=1e-6)
+
+
+def test_auto_goes_on_without_a_view_that_does_not_fit_and_says_so():
+    data = replace(dataset(BAGS, Y), workers=Workers(Limits(result=150_000)))
+    with pytest.warns(UserWarning, match="The prototypes view was not tried; name it in views"):
+        assert train("glocal", data, scaling="none", solver="gram").summary.viewWeights["prototypes"] == 0
+    with pytest.raises(InputError, match="maxResultSize"):
+        train("glocal", data, views="prototypes", scaling="none", solver="gram")
+
+
+def test_threads_and_a_full_cache_change_nothing():
+    y = Y * (np.random.default_rng(0).random(Y.shape) < 0.8)
+    data, settings = in_blocks(dataset(BAGS, y), 5), {"views": "distances", "scaling": "none"}
+    expected = train("glocal", data, **settings).scores(NEW)
+    found = train("glocal", replace(data, workers=Workers(threads=2)), **settings).scores(
+        NEW, Workers(threads=2)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-8)
+    calls = []
+    counted = replace(data, workers=Workers(Limits(driver=3))).map(lambda block: calls.append(1) or block)
+    with counted.cached() as cached:
+        assert [cached.fold(len, int.__add__) for _ in range(2)] == [80, 80]
+    assert len(calls) == 1 + 2 * 4  # one block is kept, and the others are computed in each pass

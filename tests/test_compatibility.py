@@ -1,0 +1,110 @@
+"""The two promises: programs written against a release keep working, and what it saved opens whole."""
+
+import argparse
+import importlib
+import inspect
+import json
+import pickle
+import pickletools
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from spark_miml import InputError, local, ml
+from spark_miml.core.summary import Summary
+from spark_miml.io.storage.model_format import FORMAT_VERSION
+
+FIXTURES = Path(__file__).parent / "fixtures"
+RELEASED = json.loads((FIXTURES / "released-interface.json").read_text())
+
+
+def public(name):
+    module, _, member = name.rpartition(".")
+    assert member in importlib.import_module(module).__all__
+    return getattr(importlib.import_module(module), member)
+
+
+def assert_accepts(function, names):
+    """The released parameters are still there, and those that can go by position are in their places."""
+    now = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    positional = [each.name for each in now if each.kind is each.POSITIONAL_OR_KEYWORD]
+    assert set(names) <= {each.name for each in now}, function
+    kept = [name for name in names if name in positional]
+    assert positional[: len(kept)] == kept, function
+
+
+def test_released_names_and_their_parameters_are_kept():
+    for name, parameters in RELEASED["names"].items():
+        found = public(name)
+        if parameters:
+            assert_accepts(found, parameters)
+    for name, members in RELEASED["members"].items():
+        for member, parameters in members.items():
+            found = getattr(public(name), member)
+            if parameters:
+                assert_accepts(found, parameters)
+    summary = Summary(1, 1, 0, {})
+    assert not [name for name in RELEASED["summary"] if not hasattr(summary, name)]
+
+
+@pytest.mark.parametrize("name", RELEASED["params"])
+def test_released_params_keep_their_defaults(name):
+    stage = getattr(ml, name)()
+    assert {param: stage.getOrDefault(param) for param in RELEASED["params"][name]} == RELEASED["params"][
+        name
+    ]
+
+
+@pytest.mark.parametrize("command", RELEASED["flags"])
+def test_released_flags_are_kept(command):
+    parser = argparse.ArgumentParser()
+    importlib.import_module(f"spark_miml.cli.{command}").add_arguments(parser)
+    assert set(RELEASED["flags"][command]) <= set(parser._option_string_actions)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_format_opens_and_scores_as_it_did(spark, version):
+    folder = FIXTURES / f"format-{version}"
+    expected = json.loads((folder / "expected.json").read_text())
+    rows = [(i, bag, bag[0]) for i, bag in enumerate(expected.pop("bags"))]
+    df = spark.createDataFrame(rows, ["id", "bag", "first"]).coalesce(1)
+    # Format 1 computes in float64. Later models may use float32, whose rounding differs between kernels.
+    tolerance = 1e-9 if version == 1 else 1e-5
+    for name, columns in expected.items():
+        result = sorted(getattr(ml, name.split("-")[0]).load(str(folder / name)).transform(df).collect())
+        for column, values in columns.items():
+            np.testing.assert_allclose([list(row[column]) for row in result], values, rtol=0, atol=tolerance)
+
+
+def test_a_format_1_model_keeps_its_rule_and_survives_being_saved_again(tmp_path):
+    expected = json.loads((FIXTURES / "format-1/expected.json").read_text())
+    old = local.load_model(FIXTURES / "format-1/MIMLGlocalModel")
+    old.save(tmp_path / "again")
+    bags = list(np.random.default_rng(0).normal(0, 2, (300, 2, 4)))
+    for model in (old, local.load_model(tmp_path / "again")):
+        scores = model.decision_function(expected["bags"])
+        np.testing.assert_allclose(scores, expected["MIMLGlocalModel"]["rawPrediction"], rtol=0, atol=1e-9)
+        assert (model.decision_rule, model.views, model.summary_.numMedoids) == ("score", "distances", 6)
+        np.testing.assert_array_equal(model.predict(bags), model.decision_function(bags) >= 0)
+        assert (model.predict(bags) != (model.predict_proba(bags) >= 0.5)).any()
+    with pytest.raises(InputError, match="older than the completion of labels"):
+        old.complete(bags, np.full((300, 4), np.nan))
+    with pytest.raises(InputError, match="older than decisionRule 'macroF1'"):
+        old.set_params(decision_rule="macroF1").predict(bags)
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_pickled_estimators_open(version):
+    saved = pickle.loads((FIXTURES / f"pickles/format-{version}.pickle").read_bytes())
+    estimator, tolerance = saved["estimator"], 1e-9 if version == 1 else 1e-5
+    assert estimator.classes_.tolist() == list("dacb")
+    np.testing.assert_allclose(estimator.decision_function(saved["bags"]), saved["scores"], atol=tolerance)
+    assert estimator.predict(saved["bags"]).tolist() == saved["predictions"]
+
+
+def test_a_pickle_names_no_class_of_ours_but_the_estimator():
+    pickled = pickle.dumps(local.load_model(FIXTURES / "format-1/MIMLGlocalModel"))
+    texts = {text for _, text, _ in pickletools.genops(pickled) if isinstance(text, str)}
+    assert {text for text in texts if text.startswith("spark_miml")} == {"spark_miml.local.classifier"}
