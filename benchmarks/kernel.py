@@ -8,6 +8,7 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -29,7 +30,7 @@ from spark_miml.core.data.dataset import Dataset
 from spark_miml.core.data.synthetic import BagGenerator
 from spark_miml.core.distances import Hausdorff, kernel_name, library
 from spark_miml.core.medoids.clustering import cluster_bags
-from spark_miml.core.params import MedoidSettings
+from spark_miml.core.params import Settings
 
 SHAPES = [((9, 9), 15, 3000), ((2, 5), 243, 3000), ((2, 30), 38, 1000), ((10, 50), 384, 200)]
 
@@ -174,9 +175,10 @@ def medoids() -> None:
             theirs = np.mean(
                 [kmedoids.fasterpam(matrix, count, random_state=s, n_cpu=1).loss for s in range(3)]
             )
-            settings = MedoidSettings("none", distance, count, sample)
+            settings = partial(Settings, distance=distance, n_medoids=count, sample_size=sample)
             ours = [
-                cluster_bags(Dataset.of(Bags.of(bags)), settings, s).summary.trainingCost for s in range(3)
+                cluster_bags(Dataset.of(Bags.of(bags)), settings(random_state=s))[0].summary.trainingCost
+                for s in range(3)
             ]
             print(
                 f"{distance}, {count} medoids, sample {sample or 'all'}: "
@@ -187,7 +189,7 @@ def medoids() -> None:
 def serving() -> None:
     """Scoring one Scene bag against 1,000 medoids, and explaining the demo's test bags"""
     bags, y = data.load("Scene")
-    model = local.MIMLGlocalClassifier(n_medoids=1000).fit(bags, y)
+    model = local.MIMLGlocalClassifier(views="distances", n_medoids=1000).fit(bags, y)
     ours = best_time(model.decision_function, bags[:1], repeats=200)
     theirs = best_time(each_pair, by_cdist, bags[:1], bags[:1000], repeats=20)
     print(f"one bag: {ours * 1e3:.2f} ms, {ours / theirs:.3f} of the time of cdist for each pair")

@@ -1,36 +1,18 @@
 """Distances between bags, and the nearest bags."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from spark_miml.core.data.bags import Bags, slices_within
 from spark_miml.core.data.blocks import row_slices
-from spark_miml.core.data.dataset import Limits, R, T, Workers
+from spark_miml.core.data.dataset import Workers
 from spark_miml.core.distances import Hausdorff, Nearest, nearest, pairwise_matrix
-from spark_miml.core.params import RULES, whole
-from spark_miml.errors import InputError
-
-
-class _Threads(Workers):
-    def __init__(self, n_jobs: int | None) -> None:
-        super().__init__()
-        if n_jobs is not None and not whole().convert(n_jobs):
-            raise InputError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
-        jobs = int(n_jobs or 1)
-        self.threads = jobs if jobs > 0 else max(1, (os.cpu_count() or 1) + 1 + jobs)
-
-    def map(self, function: Callable[[T], R], tasks: Sequence[T], nbytes: float = 0) -> Iterator[R]:
-        if self.threads == 1:
-            yield from map(function, tasks)
-            return
-        with threadpool_limits(1), ThreadPoolExecutor(self.threads) as pool:
-            yield from pool.map(function, tasks)
+from spark_miml.core.params import check_param
+from spark_miml.core.rules import whole
+from spark_miml.local.estimator import thread_count
 
 
 def pairwise_distances(
@@ -51,13 +33,14 @@ def pairwise_distances(
     array([[0., 4.],
            [4., 0.]])
     """
-    distance, workers = RULES["distance"].check("distance", distance), _Threads(n_jobs)
+    distance, workers = check_param("distance", distance), Workers(threads=thread_count(n_jobs))
     rows = Bags.of(bags)
     columns = rows if others is None else Bags.of(others, rows.width)
-    Limits().require(
+    workers.limits.require(
         f"{len(rows):,} × {len(columns):,} distances",
         "Compute them in parts, or use nearest_bags.",
-        driver=8 * len(rows) * len(columns),
+        # Threads hand in the whole upper triangle before it is copied.
+        driver=(12 if others is None and workers.threads > 1 else 8) * len(rows) * len(columns),
     )
     if others is None:
         return pairwise_matrix(workers, partial(Hausdorff, distance=distance), rows)
@@ -97,11 +80,11 @@ def nearest_bags(
     >>> positions.tolist(), distances.tolist()
     ([[2], [2], [0]], [[1.0], [4.0], [1.0]])
     """
-    distance, workers = RULES["distance"].check("distance", distance), _Threads(n_jobs)
+    distance, workers = check_param("distance", distance), Workers(threads=thread_count(n_jobs))
     k = whole(1).check("k", k) + (others is None)
     queries = Bags.of(bags)
     searched = queries if others is None else Bags.of(others, queries.width)
-    Limits().require(
+    workers.limits.require(
         f"The neighbours of {len(queries):,} bags",
         "Lower k, or search for fewer bags at a time.",
         driver=64 * len(queries) * min(k, len(searched)),

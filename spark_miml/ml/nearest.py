@@ -3,7 +3,8 @@
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from spark_miml.core.params import RULES, whole
+from spark_miml.core.params import check_param
+from spark_miml.core.rules import whole
 from spark_miml.errors import InputError
 from spark_miml.ml.columns import bag_input, column, field, wrong_type
 from spark_miml.ml.stage import require_batch
@@ -36,7 +37,7 @@ def nearest_bags(
     >>> sorted(map(tuple, nearest_bags(df, k=1).collect()))
     [('a', 'c', 1.0, 1), ('b', 'c', 4.0, 1), ('c', 'a', 1.0, 1)]
     """
-    k, distance = whole(1).check("k", k), RULES["distance"].check("distance", distance)
+    k, distance = whole(1).check("k", k), check_param("distance", distance)
     sides, schema = paired_sides(df, other, idCol, bagCol, "nearest_bags")
     for ids in schema.fields[:2]:
         if not isinstance(ids.dataType, T.AtomicType):

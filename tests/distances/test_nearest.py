@@ -1,3 +1,6 @@
+import json
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,6 +13,7 @@ from spark_miml import InputError, local, ml
 from spark_miml.core.data.bags import Bags
 from spark_miml.core.distances import DISTANCES, nearest, neighbours
 from tests import naive
+from tests.cluster.processes import QUICK, SPARK_HOME, connect_server, run
 
 
 def tied_bags(count, seed):
@@ -117,3 +121,21 @@ def test_spark_names_what_is_wrong(spark):
         ml.nearest_bags(frame(spark, [np.array([[np.nan]])], "c"), good)
     with pytest.raises(Exception, match="Bag 'c' has the wrong width"):
         ml.nearest_bags(good, frame(spark, [np.ones((1, 2))], "c")).collect()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not list(SPARK_HOME.glob("jars/spark-connect_*")), reason="no Connect server here")
+def test_over_spark_connect(tmp_path):
+    client = """if True:
+        import json, sys
+        from pyspark.sql import SparkSession
+        from spark_miml.ml import nearest_bags
+        spark = SparkSession.builder.remote(sys.argv[1]).getOrCreate()
+        df = spark.createDataFrame([(1, [[0.0]]), (2, [[5.0]]), (3, [[1.0]])], ["id", "bag"])
+        found = nearest_bags(df, k=1), nearest_bags(df.where("id = 2"), df, k=2)
+        print(json.dumps([sorted(each.collect()) for each in found]))
+    """
+    with connect_server(tmp_path, QUICK) as url:
+        among, between = json.loads(run(sys.executable, "-c", client, url).stdout.splitlines()[-1])
+    assert among == [[1, 3, 1.0, 1], [2, 3, 4.0, 1], [3, 1, 1.0, 1]]
+    assert between == [[2, 2, 0.0, 1], [2, 3, 4.0, 2]]

@@ -46,11 +46,10 @@ class Hausdorff:
         q(b) into the distance from b to its second nearest instance wherever i was the nearest.
         """
         reference, pooling = self._reference.bags, POOLING[self.distance]
-        owners = np.repeat(np.arange(len(reference)), reference.sizes)
+        owners, alone = reference.owners, bags.sizes == 1
         out = self._reference.matrix(singletons(bags.instances), "min")
-        alone = bags.sizes == 1
         out[bags.offsets[:-1][alone]] = self(bags[np.flatnonzero(alone)])
-        rows = self._instance_distances(bags, np.flatnonzero(np.repeat(~alone, bags.sizes)))
+        rows = self._instance_distances(bags, np.flatnonzero(~alone[bags.owners]))
         for start, size in zip(bags.offsets[:-1][~alone], bags.sizes[~alone], strict=True):
             pooled = out[start : start + size]
             _pool_others(pooling, pooled)

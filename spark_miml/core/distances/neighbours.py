@@ -53,7 +53,8 @@ class Nearest:
         rows = np.concatenate([np.repeat(np.arange(queries), held), rows])
         names = np.concatenate([self.names.ravel(), names])
         distances = np.concatenate([self.distances.ravel(), distances])
-        order = np.lexsort([distances, rows])
+        order = np.argsort(distances)  # two sorts are several times faster than one lexsort
+        order = order[np.argsort(rows[order].astype(np.min_scalar_type(queries)), kind="stable")]
         # Comparing names is slow if they are text, so only those in a tie are ranked.
         equal = (np.diff(distances[order]) == 0) & (np.diff(rows[order]) == 0)
         places = np.flatnonzero(np.append(equal, False) | np.append(False, equal))
@@ -77,8 +78,7 @@ def nearest(
     blocks = list(slices_within(np.ones(len(queries)), _BLOCK_BAGS))
     found: dict[int, Nearest] = {}
     for names, bags in pieces:
-        values = np.diff(bags.instances.indptr[bags.offsets]) if bags.is_sparse else bags.sizes * bags.width
-        for columns in slices_within(np.maximum(values / _BLOCK_VALUES, 1 / _BLOCK_BAGS), 1):
+        for columns in slices_within(np.maximum(bags.stored_values / _BLOCK_VALUES, 1 / _BLOCK_BAGS), 1):
             hausdorff = Hausdorff(bags[columns], distance)
             for i, rows in enumerate(blocks):
                 shape = (rows.stop - rows.start, 0)
