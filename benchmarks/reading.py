@@ -1,9 +1,12 @@
-"""Ten times the file should take about ten times the time and memory to read.
+"""How reading grows with the input, and how quickly input past the limits is refused.
 
-python -m benchmarks.reading
+python -m benchmarks.reading [growth] [slides] [refusals] [large_bag]
 """
 
+import gzip
 import json
+import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -11,16 +14,21 @@ import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import scipy.io
 
+from benchmarks.harness import run_sections, timed
 from spark_miml.io.local_reader import read_local
+from tests.io.test_limits import nested_cells
 
 SIZES = (4_000, 40_000)  # bags of Scene's shape
 SHAPE = (9, 15)
 LABELS = 5
 MOST_GROWTH = 15
+SLIDES = (200, 2_000)  # files of 500 × 384 float16
 POOLS: list[pa.MemoryPool] = []  # a pool must outlive its buffers
 
 
@@ -85,7 +93,8 @@ def measure(path: Path) -> tuple[float, float]:
     return min(seconds), peak / 1e6
 
 
-def main() -> int:
+def growth() -> None:
+    """Ten times the file should take about ten times the time and memory"""
     random, worst = np.random.default_rng(0), 0.0
     print("format  file MB        seconds              peak MB")
     with tempfile.TemporaryDirectory() as folder:
@@ -105,8 +114,94 @@ def main() -> int:
                 f"{format:6}  {size:4.1f} -> {size10:4.1f}   {seconds:4.2f} -> {seconds10:4.2f}"
                 f" ({seconds10 / seconds:4.1f}x)  {peak:3.0f} -> {peak10:3.0f} ({peak10 / peak:4.1f}x)"
             )
-    return int(worst > MOST_GROWTH)
+    if worst > MOST_GROWTH:
+        sys.exit(f"Ten times the file cost {worst:.1f} times as much.")
+
+
+COMMAND = """
+import resource, sys
+from spark_miml.cli import main
+status = main(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+sys.exit(status)
+"""
+
+
+def command(*arguments: object) -> tuple[float, int]:
+    """A command's seconds, Spark's start included, and the peak megabytes of the driver's Python."""
+    line = [sys.executable, "-c", COMMAND, *map(str, arguments)]
+    done, seconds = timed(lambda: subprocess.run(line, capture_output=True, text=True))
+    if done.returncode:
+        sys.exit(done.stderr)
+    return seconds, int(done.stdout.split()[-1])
+
+
+def slides() -> None:
+    """describe and convert on .h5 files of 500 × 384 float16, with a 1 GB heap"""
+    os.environ["SPARK_DRIVER_MEMORY"] = "1g"
+    random = np.random.default_rng(0)
+    print("files  command   seconds  driver's Python, MB")
+    for count in SLIDES:
+        with tempfile.TemporaryDirectory() as name:
+            (folder := Path(name, "slides")).mkdir()
+            for number in range(count):
+                with h5py.File(folder / f"{number}.h5", "w") as file:
+                    file["features"] = random.standard_normal((500, 384), np.float32).astype(np.float16)
+                    file["coords"] = random.integers(0, 10**5, (500, 2))
+            labels = Path(name, "labels.csv")
+            labels.write_text("slide,label\n" + "".join(f"{n},type{n % 3}\n" for n in range(count)))
+            for verb, more in {"describe": [], "convert": ["--output", Path(name, "out")]}.items():
+                seconds, peak = command(verb, "--input", folder, "--labels", labels, *more)
+                print(f"{count:5}  {verb:8}  {seconds:7.1f}  {peak:5}", flush=True)
+
+
+def large_bag() -> None:
+    """describe on one bag of 50,000 × 768 float32, with a 2 GB heap"""
+    os.environ["SPARK_DRIVER_MEMORY"] = "2g"
+    values = np.random.default_rng(0).standard_normal((50_000, 768), np.float32)
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(Path(folder, "a.npy"), values)
+        pq.write_table(
+            pa.table({"bag": pa.ListArray.from_arrays([0, len(values)], pa.array(list(values)))}),
+            Path(folder, "a.parquet"),
+        )
+        for name in ("a.npy", "a.parquet"):
+            print(f"{name:10} {command('describe', '--input', Path(folder, name))[0]:5.1f} s", flush=True)
+
+
+REFUSAL = """
+import resource, sys, time
+resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+start = time.process_time()
+from spark_miml import InputError, local
+try:
+    local.read_bags(sys.argv[1])
+    sys.exit("It was read.")
+except InputError:
+    print(f"{time.process_time() - start:.1f} s")
+"""
+
+
+def refusals() -> None:
+    """Processor time to refuse a file, imports included, under a 1 GB cap on memory"""
+    zeros = pa.ListArray.from_arrays(np.arange(1001, dtype=np.int32) * 1000, np.zeros(10**6))
+    one_bag = pa.table({"bag": pa.ListArray.from_arrays([0, 1000], zeros)})
+    files = {
+        "deep.jsonl": b'{"bag": [[1]], "note": ' + b"[" * 500 + b"]" * 500 + b"}",
+        "deep.mat": nested_cells(100_000),
+        "a label each.csv": b"id,x,label\n" + b"".join(b"bag%d,2.5,l%d\n" % (n, n) for n in range(100_000)),
+        "newlines.csv.gz": gzip.compress(b"id,x\na,2\n" + b"\n" * 190_000_000),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for name, data in files.items():
+            Path(folder, name).write_bytes(data)
+        pq.write_table(pa.concat_tables([one_bag] * 100), Path(folder, "zeros.parquet"), row_group_size=1)
+        for path in sorted(Path(folder).iterdir()):
+            done = subprocess.run(
+                [sys.executable, "-c", REFUSAL, path], stdout=subprocess.PIPE, text=True, check=True
+            )
+            print(f"{path.name:18} {done.stdout.strip()}")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_sections(growth, slides, refusals, large_bag)

@@ -8,13 +8,28 @@ from pyspark.sql import functions as F
 
 from spark_miml.cli import inputs, models, outputs, session, settings
 from spark_miml.errors import InputError
-from spark_miml.io.schema.bag_table import ID, ORDER
+from spark_miml.io.schema.bag_table import ID, LABELS_COL, ORDER, UNKNOWN_COL
 from spark_miml.io.schema.columns import Header, folded, items_of
+from spark_miml.io.schema.options import flag
 from spark_miml.io.spark.frames import column
 from spark_miml.io.spark.outputs import POSITION, SCORES, writing
 from spark_miml.io.spark.reader import Source
-from spark_miml.io.spark.score_writer import KEY_INSTANCES, PREDICTION, PROBABILITY, RAW, Scores
+from spark_miml.io.spark.score_writer import (
+    COMPLETED,
+    COMPLETED_PROBABILITY,
+    INSTANCE_SCORES,
+    KEY_INSTANCES,
+    OUTPUTS,
+    Scores,
+)
 from spark_miml.rdd.progress import phase
+
+# For each flag, the params that switch its outputs on.
+_EXTRAS = {
+    "explain": {"keyInstancesCol": KEY_INSTANCES},
+    "instance_scores": {"instanceScoresCol": INSTANCE_SCORES},
+    "complete": {"completedLabelsCol": COMPLETED, "completedProbabilityCol": COMPLETED_PROBABILITY},
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     outputs.add_arguments(parser)
     parser.add_argument("--keep", metavar="COLS", help="input columns to carry into the output")
     parser.add_argument("--explain", action="store_true", help="add the key instance of each predicted label")
+    parser.add_argument(
+        "--instance-scores", action="store_true", help="add each instance's score for each label"
+    )
+    parser.add_argument(
+        "--complete", action="store_true", help="fill in the input's unknown labels, given its known ones"
+    )
     settings.add_arguments(parser)
     session.add_arguments(parser)
 
@@ -32,10 +53,7 @@ def run(args: argparse.Namespace) -> None:
     with session.spark_session(args) as spark:
         outputs.check(spark, args, SCORES, args.model)
         model = models.load(spark, args.model, given)
-        if args.explain:
-            if not model.hasParam("keyInstancesCol"):
-                raise InputError(f"--explain needs a glocal model; {args.model} has no key instances.")
-            model.setParams(keyInstancesCol=KEY_INSTANCES)
+        _set_outputs(model, args)
         hints: dict[str, Any] = (
             given.reader_defaults() | inputs.model_hints(model) | {"carried": items_of(args.keep)}
         )
@@ -45,8 +63,13 @@ def run(args: argparse.Namespace) -> None:
         # Under stand-in names, no kept column can be taken for one of the model's.
         carried = [column(name).alias(f"_kept{at}") for at, name in enumerate(kept.values())]
         carried += [column(ORDER)] if by_order else []
+        known = [name for name in (LABELS_COL, UNKNOWN_COL) if args.complete and name in source.df.columns]
+        if args.complete:
+            inputs.require_labels(source, args.input)
+            model.setParams(labelCol=LABELS_COL, unknownLabelsCol=UNKNOWN_COL if UNKNOWN_COL in known else "")
+            carried += map(column, known)
         with models.scoring(model, source, carried, args.input) as scored:
-            df = _named(_with_order(scored.df) if by_order else scored.df, list(kept))
+            df = _named(_with_order(scored.df) if by_order else scored.df, list(kept), known)
             with (
                 phase(spark, f"Writing {args.output}"),
                 writing(df, args.output, args.overwrite, SCORES) as output,
@@ -55,13 +78,21 @@ def run(args: argparse.Namespace) -> None:
         print(f"Scored {scored.good:,} bags ({scored.bad:,} invalid) into {args.output}")
 
 
+def _set_outputs(model: Any, args: argparse.Namespace) -> None:
+    for name, params in _EXTRAS.items():
+        if all(map(model.hasParam, params)):
+            model.setParams(**(params if getattr(args, name) else dict.fromkeys(params, "")))
+        elif getattr(args, name):
+            raise InputError(f"{flag(name)} needs a glocal model, which {args.model} is not.")
+
+
 def _kept(source: Source, args: argparse.Namespace, format: str) -> dict[str, str]:
     """The name in the output of each column to carry, and its name in the input."""
     names = [name for name in source.df.columns if name != ORDER]
     as_table = format in ("csv", "tsv")
     if ID not in names and args.keep is None and not as_table:
         # Nothing else would tell which scores belong to which bag.
-        return {name: name for name in names if name not in (PREDICTION, RAW, PROBABILITY, KEY_INSTANCES)}
+        return {name: name for name in names if name not in OUTPUTS}
     id_name = source.facts.id_name
     own = {name: name for name in names} | ({id_name: ID} if ID in names and folded(id_name) != ID else {})
     header = Header(list(own), args.input)
@@ -72,12 +103,13 @@ def _kept(source: Source, args: argparse.Namespace, format: str) -> dict[str, st
             )
     chosen = [header.names[at] for at in header.many(args.keep, "keep")]
     for name in chosen:
-        if name.lower() in map(str.lower, (PREDICTION, RAW, PROBABILITY, KEY_INSTANCES, POSITION)):
+        if name.lower() in map(str.lower, (*OUTPUTS, POSITION)):
             raise InputError(f"--keep: the output has a column {name!r} of its own.")
     return {name: own[name] for name in chosen if name != ID and not (as_table and own[name] == ID)}
 
 
-def _named(df: DataFrame, kept: list[str]) -> DataFrame:
+def _named(df: DataFrame, kept: list[str], dropped: list[str]) -> DataFrame:
+    df = df.drop(*dropped)
     names = {f"_kept{at}": name for at, name in enumerate(kept)}
     return df.toDF(*(names.get(name, name) for name in df.columns))
 

@@ -6,6 +6,7 @@ import unicodedata
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from spark_miml.io.local_reader import read_local
 
@@ -144,6 +145,34 @@ SAME = {
     "listed with bars": table(listing("bird|frog")),
     "listed with commas": table(listing("bird, frog", ";")),
     "listed as python does": table(listing("\"['bird', 'frog']\"")),
+    **{
+        f"listed as {cell}": table(listing(f'"{cell}"'))
+        for cell in (
+            "('bird', 'frog')",
+            "{'frog', 'bird'}",
+            "['bird' 'frog']",
+            "[np.str_('bird'), np.str_('frog')]",
+            "array(['bird', 'frog'], dtype=object)",
+            "frozenset({'bird', 'frog'})",
+            "[bird, frog]",
+            "{bird,frog}",
+        )
+    },
+    "row names as R writes them": table(
+        '"id" "length" "mass" "bird" "frog"\n'
+        + "".join('"r{}" "{}" {} {} {} {}'.format(at, *row.split(",")) for at, row in enumerate(ROWS)),
+        **FLAGS,
+    ),
+    "a very long cell": table("notes," + HEADER + each_line(BODY, ("word " * 27_000 + ",").__add__), **FLAGS),
+    "times of day": table(HEADER.replace("\n", ",from,to\n") + BODY.replace("\n", ",9:30,10:45\n"), **FLAGS),
+    "columns from the end": table(CSV, label_cols=[-2, -1]),
+    "file of ragged rows": with_label_file("id,labels\n007,bird,frog\nÉtang nord\nb3,frog\n", "labels.txt"),
+    "file with labels before ids": with_label_file(
+        "call,site\nbird,007\nfrog,b3\nfrog,007\n", unlisted="none"
+    ),
+    "file with ids in its second column": with_label_file(
+        "case,slide,labels\nx,007,bird;frog\nx,Étang nord,\ny,b3,frog\n"
+    ),
     "listed with a given mark": table(listing("bird/frog"), label_sep="/"),
     "folder of parts": (
         {"a/p0.csv": HEADER + "".join(ROWS[:4]), "a/p1.csv": HEADER + "".join(ROWS[4:])},
@@ -183,6 +212,21 @@ SAME = {
     "arff quoted names": ({"a.arff": ARFF.replace("frog", "'frog'").replace("mass", '"mass g"')}, {}),
     "arff real line breaks": ({"a.arff": ARFF.replace("\\n", "\n")}, {}),
     "arff weights": ({"a.arff": ARFF.replace(",1,1\n", ",1,1,{2}\n")}, {}),
+    "arff attribute weights": (
+        {"a.arff": ARFF.replace("{0,1}", "{0,1} {0.5}").replace("mass numeric", "mass real {3}")},
+        {},
+    ),
+    "arff octal escapes": ({"a.arff": ARFF.replace("É", "\\311").replace("\\n", "\\012")}, {}),
+    "arff comment against a value": ({"a.arff": ARFF.replace(",0\n", ",0% dry\n")}, {}),
+    "arff labels first, as in meka": (
+        {
+            "a.arff": "@relation 'ponds: -C 2'\n@attribute frog numeric\n@attribute bird numeric\n"
+            + ARFF.split("\n", 1)[1].split("@attribute frog")[0].replace("attribute id", "attribute pond")
+            + "@data\n"
+            + each_line(ARFF.split("@data\n")[1], lambda line: f"{line[-3:]},{line[:-4]}")
+        },
+        {},
+    ),
     "arff sparse": (
         {
             "a.arff": ARFF.replace(
@@ -221,7 +265,8 @@ REFUSED = {
     "csv no id": (*table(CSV.replace("b3,4", ",4"), **FLAGS), "line 6: the bag's id.*is missing"),
     "csv disagreement": (
         *table(CSV.replace("b3,5,1,0,1", "b3,5,1,1,1"), **FLAGS),
-        r"a.csv: the rows of bag 'b3' disagree.*line [56] has \['frog'\], line 7 has \['bird', 'frog'\]",
+        r"a.csv: the rows of bag 'b3' disagree.*"
+        r"line 5 has \['frog'\], line 7 has \['bird', 'frog'\].*--instance-labels",
     ),
     "csv bad flag": (
         *table(CSV.replace("15.75,0", "15.75,2"), **FLAGS),
@@ -250,6 +295,29 @@ REFUSED = {
     "csv other script": (
         *table(UNLABELLED.replace("Étang", "Пруд").encode("cp1251")),
         "line 4: .*--encoding",
+    ),
+    "csv one chinese character": (*table("id,x,label\na,2,鱼\n".encode("gbk")), "line 2: .*--encoding"),
+    "csv counting or data": (*table("0,1,2\n1,2,5\n", id_col=1, label_cols=0), "data or a header.*--header"),
+    "csv ragged indicators": (
+        *table('id,x,labels\na,2,"[1,0,0]"\nb,2,"[0,1,0]"\nc,2,"[1,0]"'),
+        "line 4: .*vectors of 3",
+    ),
+    "csv index twice": (*table("id,words\na,1:2 3:1\nb,2:1 2:4\n"), "line 3: .*'b' has the same index twice"),
+    "csv index too large": (
+        *table("id,words\na,1:2 9:1\n", num_features=5),
+        "line 2: .*index 9, outside 1 to 5",
+    ),
+    "csv parts without ids": (
+        {"a/0.csv": "site,x\nn,2\n", "a/1.csv": "site,x\ns,3\n"},
+        {},
+        "'site'.*--id-col",
+    ),
+    "csv files differ": ({"a/0.csv": "x,y\n1,2\n", "a/1.csv": "x,z\n1,2\n"}, {}, "1.csv has 'x', 'z', where"),
+    "pickles": ({"a/0.pt": b"PK\x03\x04"}, {}, "never opened.*numpy.save"),
+    "jsonl index outside": (
+        {"a.jsonl": '{"bag": [{"size": 2, "indices": [2], "values": [1]}]}'},
+        {},
+        "line 1: .*indices do not fit",
     ),
     "csv parts differ": (
         {"a/0.csv": CSV, "a/1.csv": reordered(CSV, [0, 2, 1, 3, 4])},
@@ -320,20 +388,22 @@ def save(folder, files, options):
 
 def local_rows(path, **options):
     found = read_local(path, **options)
+    bags = [(bag.toarray() if scipy.sparse.issparse(bag) else bag).tolist() for bag in found.bags]
     if found.labels is None:
-        return [(name, bag.tolist(), None, []) for name, bag in zip(found.ids, found.bags, strict=True)]
+        return [(name, bag, None, []) for name, bag in zip(found.ids, bags, strict=True)]
     names = np.array(found.label_names, dtype=object)
     return [
-        (name, bag.tolist(), list(names[marks == 1]), list(names[np.isnan(marks)]))
-        for name, bag, marks in zip(found.ids, found.bags, found.labels, strict=True)
+        (name, bag, list(names[marks == 1]), list(names[np.isnan(marks)]))
+        for name, bag, marks in zip(found.ids, bags, found.labels, strict=True)
     ]
 
 
 def spark_rows(df):
-    return [(row.id, row.bag, row.labels, row.asDict().get("unknownLabels") or []) for row in df.collect()]
+    return [
+        (row.id, list(map(list, row.bag)), row.labels, row.asDict().get("unknownLabels") or [])
+        for row in df.collect()
+    ]
 
 
-def quick_or_slow(cases, quick):
-    """All the cases as parameters; only the `quick` ones run by default."""
-    assert set(quick) <= set(cases)
-    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in cases]
+def quick_and_slow(quick, slow):
+    return [*quick, *(pytest.param(name, marks=pytest.mark.slow) for name in slow)]

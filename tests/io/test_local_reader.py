@@ -1,4 +1,4 @@
-import gzip
+import json
 import logging
 import subprocess
 import sys
@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from spark_miml import InputError
-from spark_miml.io.formats import detection as formats
 from spark_miml.io.local_reader import read_local
 from tests.io.samples import ARFF, BAGS, BODY, CSV, FLAGS, REFUSED, SAME, UNLABELLED, local_rows, save
 
@@ -136,21 +135,71 @@ def test_parquet_labels_keep_their_type_and_a_bad_bag_is_named(tmp_path):
         read_local(tmp_path / "a.parquet")
 
 
-@pytest.mark.parametrize("name", ["a.arff", "a.mat"])
-def test_a_file_past_the_limit_is_refused_unread(tmp_path, name):
-    with open(tmp_path / name, "wb") as file:
-        file.truncate(formats.MOST_BYTES + 1)
-    with pytest.raises(InputError, match=r"limit of 200 MB.*Parquet"):
-        read_local(tmp_path / name)
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("[1, 0, 1]", "[0, 0, 0]", "[0, 1, 0]"),
+        ("[1. 0. 1.]", "[0. 0. 0.]", "[0. 1. 0.]"),
+        ("(True, False, True)", "(False, False, False)", "(False, True, False)"),
+        ("1 -1 1", "-1 -1 -1", "-1 1 -1"),
+        ("1|0|1", "0|0|0", "0|1|0"),
+    ],
+)
+def test_indicator_vectors_are_a_label_for_each_place(tmp_path, cells):
+    rows = "".join(f'b{at},2,"{cell}"\n' for at, cell in enumerate(cells))
+    found = read(tmp_path, "a.csv", "id,x,labels\n" + rows)
+    assert found.label_names == ["label1", "label2", "label3"]
+    assert found.labels.tolist() == [[1, 0, 1], [0, 0, 0], [0, 1, 0]]
 
 
-def test_a_small_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "MOST_BYTES", 10_000)
-    with pytest.raises(InputError, match="past the limit"):
-        read(tmp_path, "a.arff.gz", gzip.compress(ARFF.encode() + b"\n" * 20_000))
-    monkeypatch.setattr(formats, "MOST_VALUES", 50)
-    with pytest.raises(InputError, match="limit of 50 values"):
-        read(tmp_path, "a.arff", ARFF.replace("4,0", "{}\\n" * 30))
+@pytest.mark.parametrize(
+    ("lists", "declared", "names", "matrix"),
+    [
+        ([[1, 0], [0, 1]], None, ["label1", "label2"], [[1, 0], [0, 1]]),
+        ([[1, 0], [1, 1]], ["owl", "frog"], ["frog", "owl"], [[0, 1], [1, 1]]),
+        ([[1, 0], [1]], None, [0, 1], [[1, 1], [0, 1]]),
+        ([[0], [1]], None, [0, 1], [[1, 0], [0, 1]]),
+    ],
+)
+def test_sets_of_the_labels_0_and_1_are_told_from_indicators(tmp_path, lists, declared, names, matrix):
+    extra = {"labelNames": declared} if declared else {}
+    found = read(
+        tmp_path, "a.jsonl", "\n".join(json.dumps({"bag": [[2]], "labels": own} | extra) for own in lists)
+    )
+    assert (found.label_names, found.labels.tolist()) == (names, matrix)
+
+
+@pytest.mark.parametrize(
+    ("cells", "warns"),
+    [
+        ("4 17,4,9 17", True),
+        ("cat+dog,cat,dog", True),
+        ("barn owl,tree frog,newt", False),
+        ("type 1,type 2", False),
+    ],
+)
+def test_cells_that_look_like_lists_get_a_warning(tmp_path, caplog, cells, warns):
+    rows = "".join(f"b{at},2,{cell}\n" for at, cell in enumerate(cells.split(",")))
+    assert read(tmp_path, "a.csv", "id,x,labels\n" + rows).label_names == sorted(cells.split(","))
+    assert ("--label-sep" in caplog.text) == warns
+
+
+def test_labels_that_may_be_one_get_a_warning(tmp_path, caplog):
+    assert (
+        len(read(tmp_path, "a.csv", "id,x,label\na,2,frog\nb,2,Frog.\nc,2,CD4+\nd,2,CD4-\n").label_names) == 4
+    )
+    assert "taken as different labels: ['Frog.', 'frog']." in caplog.text
+
+
+def test_labels_by_position_may_start_with_0_1(tmp_path):
+    path, options = save(tmp_path, {"a.arff": ARFF, "l.csv": "0,1\n1,1\n0,0\n"}, {"labels": "l.csv"})
+    assert read_local(path, **options).labels.tolist() == [[0, 1], [1, 1], [0, 0]]
+
+
+@pytest.mark.parametrize("label", ["é", "Größe", "ação"])
+def test_windows_1252_is_read_with_one_warning(tmp_path, caplog, label):
+    assert read(tmp_path, "a.csv", f"id,x,label\na,2,{label}\n".encode("cp1252")).label_names == [label]
+    assert caplog.text.count("reading it as Windows-1252") == 1
 
 
 def test_reading_does_not_import_spark():

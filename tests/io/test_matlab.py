@@ -139,6 +139,34 @@ def test_labels_in_a_second_file_go_by_position(saved, tmp_path):
         read_local(bags, labels=saved({"y": SIGNS[:, :2]}, "short.mat"))
 
 
+def test_class_numbers_are_a_label_each(saved):
+    variables = {"bags": cell(MATRICES), "labels": np.array([[5.0, 2, 5]])}
+    assert [row[2] for row in local_rows(saved(variables))] == [["5"], ["2"], ["5"]]
+    assert [row[2] for row in local_rows(saved(variables | {"names": NAMES}))] == [
+        ["bird"],
+        ["frog"],
+        ["bird"],
+    ]
+
+
+def test_one_matrix_with_bag_ids(saved):
+    order = [3, 0, 2, 4, 1, 5]
+    flat = {"data": np.vstack(MATRICES)[order], "bag_ids": np.array([[1.0, 1, 2, 3, 3, 3]])[:, order]}
+    assert local_rows(saved(flat | {"targets": SIGNS, "class_name": NAMES})) == EXPECTED
+    path = saved(flat | {"y": np.array([[0.0, 0, 0, 1, 0, 0]])})
+    with pytest.raises(InputError, match=r"bag 3 disagree.*row 1 has \[\], row 4 has.*--instance-labels"):
+        read_local(path)
+    assert read_local(path, instance_labels="any").labels.tolist() == [[0], [0], [1]]
+
+
+def test_the_zeros_of_sparse_cells_do_not_count_as_values(saved):
+    wide = scipy.sparse.csc_matrix(([2.0], ([7], [19_999])), (900, 20_000))
+    bags = read_local(saved({"bags": cell([wide, wide])})).bags
+    assert [(bag.format, bag.shape, bag.nnz, bag[7, 19_999]) for bag in bags] == [
+        ("csr", wide.shape, 1, 2)
+    ] * 2
+
+
 @pytest.mark.parametrize(
     ("bad", "cause"), [(np.array([[1, np.nan]]), "holds a NaN"), (np.ones((1, 3)), "has the wrong width")]
 )

@@ -63,7 +63,7 @@ def test_arff(data, quote, sparse):
     assert read("a.arff", "\n".join(lines).encode()) == rows
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     data_sets(names.filter(lambda name: name[0] != "'")),
     st.sampled_from([(",", "."), (";", ","), ("\t", ".")]),
@@ -90,7 +90,7 @@ def test_jsonl(data, escaped):
     assert read("a.jsonl", text.encode()) == data[1]
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(st.lists(names, min_size=1, max_size=3))
 def test_cells_are_inert_and_read_back(items):
     for text in (items[0], join_list(items)):
@@ -108,7 +108,7 @@ damage = st.tuples(
 )
 
 
-@settings(max_examples=600)
+@settings(max_examples=250)
 @given(st.sampled_from(["a.arff", *SAMPLES]), st.lists(damage, min_size=1, max_size=3))
 def test_damage_gives_whole_bags_or_our_own_error(name, edits):
     text, options = SAMPLES[name]

@@ -1,9 +1,11 @@
-"""Spark's readers. The samples that take a path of their own through Spark run by default, the rest in CI."""
+"""Spark runs the same readers, so only the cases that take a path of their own through it are read again."""
 
 import json
 import logging
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pyspark.ml.linalg import Vectors
 
@@ -11,30 +13,25 @@ from spark_miml import InputError
 from spark_miml.io import read_bags
 from spark_miml.io.formats import lines as spark_lines
 from spark_miml.io.local_reader import read_local
-from tests.io.samples import BAGS, REFUSED, SAME, local_rows, quick_or_slow, save, spark_rows
-from tests.io.test_local_reader import PUBLIC
-
-QUICK_SAME = [
-    "csv utf-16",
-    "csv windows-1252",
-    "ordered by a column",
-    "folder of parts",
-    "jsonl bom",
-    "jsonl parts",
-    "jsonl listed labels",
-    "arff with mulan",
-]
-QUICK_REFUSED = [
-    "csv text",
-    "csv disagreement",
-    "csv parts differ",
-    "jsonl ragged",
-    "parquet cut short",
-    "ids differ",
-]
+from tests.io.layouts import LAYOUTS, expected
+from tests.io.samples import BAGS, REFUSED, SAME, local_rows, quick_and_slow, save, spark_rows
+from tests.io.test_layouts import parquet_folders, random_bags
 
 
-@pytest.mark.parametrize("case", quick_or_slow(SAME, QUICK_SAME))
+@pytest.mark.parametrize(
+    "case",
+    quick_and_slow(
+        ["ordered by a column", "jsonl parts", "arff with mulan"],
+        [
+            "csv utf-16",
+            "csv windows-1252",
+            "csv gzipped",
+            "csv odd name",
+            "folder of parts",
+            "jsonl hidden name",
+        ],
+    ),
+)
 def test_ordinary_variations_read_as_the_clean_file(spark, tmp_path, case):
     path, options = save(tmp_path, *SAME[case])
     df = read_bags(spark, path, **options)
@@ -43,7 +40,13 @@ def test_ordinary_variations_read_as_the_clean_file(spark, tmp_path, case):
     assert df.schema["bag"].metadata.get("featureNames") == read_local(path, **options).feature_names
 
 
-@pytest.mark.parametrize("case", quick_or_slow(REFUSED, QUICK_REFUSED))
+@pytest.mark.parametrize(
+    "case",
+    quick_and_slow(
+        ["csv disagreement", "jsonl ragged", "parquet cut short"],
+        ["csv parts differ", "csv other script", "csv files differ", "ids differ"],
+    ),
+)
 def test_bad_files_are_refused_at_once_with_the_cause(spark, tmp_path, case):
     files, options, message = REFUSED[case]
     path, options = save(tmp_path, files, options)
@@ -51,18 +54,46 @@ def test_bad_files_are_refused_at_once_with_the_cause(spark, tmp_path, case):
         read_bags(spark, path, **options)
 
 
-@pytest.mark.parametrize("name", quick_or_slow(PUBLIC, ["musk"]))
-def test_public_sets_read_as_they_do_without_spark(spark, data_dir, name):
-    for file, options in PUBLIC[name][0]:
-        df = read_bags(spark, data_dir / name / file, **options)
-        assert spark_rows(df) == local_rows(data_dir / name / file, **options)
+@pytest.mark.parametrize(
+    "layout",
+    quick_and_slow(
+        ["h5 files", "sparse json"],
+        ["csv files", "array column", "vector column", "pairs", "labels on instances", "sparse cells"],
+    ),
+)
+def test_layouts_keep_their_precision_and_sparsity(spark, tmp_path, layout):
+    (write, kind), (bags, marks) = LAYOUTS[layout], random_bags(2)
+    path, options = write(tmp_path, bags, marks)
+    df = read_bags(spark, path, **options)
+    assert (dict(df.dtypes)["bag"], spark_rows(df)) == (kind, expected(bags, marks))
+
+
+def test_parquet_folders_and_patterns(spark, tmp_path):
+    for name, ids in parquet_folders(tmp_path).items():
+        assert sorted(row.id for row in read_bags(spark, tmp_path / name).collect()) == ids, name
+    assert read_bags(spark, tmp_path / "p/year=*").columns == ["id", "bag", "labels", "year", "month"]
+
+
+def test_other_columns_keep_their_types_through_a_file_of_labels(spark, tmp_path, caplog):
+    columns = {"id": [1], "bag": [[[2.0]]]}
+    for name, kind in {"seen": ("us", "UTC"), "noted": ("us",), "exact": ("ns",)}.items():
+        columns[name] = pa.array([10**15], pa.timestamp(*kind))
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    (tmp_path / "l.csv").write_text("id,label\n1,owl\n")
+    plain = read_bags(spark, tmp_path / "a.parquet")
+    assert plain.columns == ["id", "bag", "labels", "seen", "noted"]
+    assert "nanoseconds, so these columns are left out: 'exact'" in caplog.text
+    joined = read_bags(spark, tmp_path / "a.parquet", labels=tmp_path / "l.csv")
+    assert (joined.dtypes, joined.drop("labels").collect()) == (plain.dtypes, plain.drop("labels").collect())
 
 
 @pytest.fixture
 def tiny_splits(spark):
-    spark.conf.set("spark.sql.files.maxPartitionBytes", "400")
+    spark.conf.set("spark.sql.files.maxPartitionBytes", "600")
+    spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", "2")  # a bag spans batches
     yield
     spark.conf.unset("spark.sql.files.maxPartitionBytes")
+    spark.conf.unset("spark.sql.execution.arrow.maxRecordsPerBatch")
 
 
 def test_a_file_in_many_splits_keeps_its_order_and_its_line_numbers(spark, tmp_path, tiny_splits):
@@ -76,6 +107,7 @@ def test_a_file_in_many_splits_keeps_its_order_and_its_line_numbers(spark, tmp_p
         read_bags(spark, path)
 
 
+@pytest.mark.slow
 def test_a_split_inside_a_quoted_cell_is_mended(spark, tmp_path, tiny_splits, monkeypatch):
     monkeypatch.setattr(spark_lines, "CHUNK_CHARS", 300)
     note = '"' + "a,9,line\n" * 20 + '"'
@@ -85,6 +117,7 @@ def test_a_split_inside_a_quoted_cell_is_mended(spark, tmp_path, tiny_splits, mo
     assert spark_rows(read_bags(spark, path)) == [(f"b{n}", [[n + 2.0]], None, []) for n in range(5)]
 
 
+@pytest.mark.slow
 def test_json_lines_keep_other_columns_and_agree_on_types_across_splits(spark, tmp_path, tiny_splits):
     records = [{"id": n, "bag": [[n]], "labels": [], "site.info": {"depth": 1}} for n in range(10)]
     records[-1] |= {"labels": [3], "site.info": {"depth": 1.5, "name": "x"}}
@@ -103,8 +136,14 @@ def test_parquet_of_vectors_is_lazy_and_keeps_its_columns(spark, tmp_path):
     df = read_bags(spark, tmp_path / "a")
     assert (df.columns, [tuple(row) for row in df.collect()]) == (["id", "bag", "labels", "a.b"], rows)
     assert local_rows(tmp_path / "a") == [(5, [[1, 2], [0, 3]], [2.0], [])]
+    parsed = read_bags(spark, tmp_path / "a", label_cols="a.b")
+    assert (parsed.dtypes[1][1], spark_rows(parsed)) == (
+        "array<array<double>>",
+        [(5, [[1, 2], [0, 3]], ["x"], [])],
+    )
 
 
+@pytest.mark.slow
 def test_parquet_with_one_row_an_instance(spark, tmp_path):
     rows = [(7, 2, 1.5, 5, 1, 1), (8, 1, 2.5, 6, None, 0), (7, 1, 3.5, 7, 1, 1)]
     df = spark.createDataFrame(rows, "id int, t int, `x.y` float, n long, a int, b int").selectExpr(
@@ -122,27 +161,19 @@ def test_parquet_with_one_row_an_instance(spark, tmp_path):
         read_bags(spark, tmp_path / "a", label_cols="b")
 
 
-def test_metadata_names_labels_that_no_bag_has(spark, tmp_path, caplog):
-    files = {"a.csv": "id,x\na,2\nb,3\n", "l.csv": "id,rare,usual\na,0,?\nb,0,1\nstray,0,0\n"}
+def test_a_file_of_labels_keeps_the_order_and_names_labels_that_no_bag_has(spark, tmp_path, caplog):
+    files = {"a.csv": "id,x\nz,2\nb,3\n", "l.csv": "id,rare,usual\nb,0,1\nz,0,?\nstray,0,0\n"}
     path, options = save(tmp_path, files, {"labels": "l.csv"})
     with caplog.at_level(logging.WARNING, "spark_miml"):
         df = read_bags(spark, path, **options)
     assert df.schema["labels"].metadata == {"labelNames": ["rare", "usual"]}
-    assert spark_rows(df) == [("a", [[2]], [], ["usual"]), ("b", [[3]], ["usual"], [])]
+    assert spark_rows(df) == [("z", [[2]], [], ["usual"]), ("b", [[3]], ["usual"], [])]
     assert "name no bag: 1 ('stray')" in caplog.text
 
 
-@pytest.mark.parametrize("case", ["csv missing value", "arff missing value", "jsonl null"])
+@pytest.mark.parametrize("case", quick_and_slow(["arff missing value"], ["csv missing value", "jsonl null"]))
 def test_bad_bags_can_be_passed_on(spark, tmp_path, case):
     path, options = save(tmp_path, *REFUSED[case][:2])
     good, bad, _ = (row.bag for row in read_bags(spark, path, bad_bags="keep", **options).collect())
     assert good == BAGS[0][1]
     assert np.isnan(np.array(bad, dtype=float)).any()
-
-
-def test_labels_from_a_second_file_keep_the_bags_in_file_order(spark, tmp_path):
-    ids = [f"r{i * 7 % 20}" for i in range(20)]
-    (tmp_path / "bags.csv").write_text("id,pitch\n" + "".join(f"{name},2.5\n" for name in ids))
-    (tmp_path / "tags.csv").write_text("id,label\n" + "".join(f"{name},owl\n" for name in sorted(ids)))
-    bags = read_bags(spark, tmp_path / "bags.csv", labels=str(tmp_path / "tags.csv"))
-    assert [row.id for row in bags.collect()] == ids

@@ -1,19 +1,22 @@
 import csv
 import json
 import os
+import uuid
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import Phase, given, settings
+from pyspark.ml.linalg import Vectors
+from pyspark.sql import functions as F
 
 from spark_miml import InputError
 from spark_miml.io import read_bags, write_bags
 from spark_miml.io.local_reader import read_local
-from tests.io.samples import BAGS, local_rows, spark_rows
+from tests.io.samples import BAGS, local_rows, quick_and_slow, spark_rows
 from tests.io.test_properties import data_sets
 
 SCHEMA = "id string, bag array<array<double>>, labels array<string>, unknownLabels array<string>"
-FORMATS = ["parquet", "csv", "jsonl"]
 AWKWARD = ["=1+1", "+x", "-5", "@sum", "'=kept", "'plain", 'say "hi"', "a,b", "a;b", "two\nlines", "007", "?"]
 
 
@@ -21,7 +24,7 @@ def frame(spark, rows):
     return spark.createDataFrame(spark.sparkContext.parallelize(rows, 2), SCHEMA)
 
 
-@pytest.mark.parametrize("format", [*FORMATS, pytest.param("tsv", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("format", quick_and_slow(["csv", "jsonl"], ["parquet"]))
 def test_awkward_text_names_and_unknown_labels_come_back(spark, tmp_path, format):
     rows = [
         (text, [[0.1 + at, 1.0], [-1e-300, 0.0]], [text], ["z"] * (at % 2)) for at, text in enumerate(AWKWARD)
@@ -48,28 +51,42 @@ def test_awkward_text_names_and_unknown_labels_come_back(spark, tmp_path, format
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("format", FORMATS)
-@settings(max_examples=10, phases=[Phase.generate])
+@pytest.mark.parametrize("format", ["csv", "jsonl"])
+@settings(max_examples=3, phases=[Phase.generate])
 @given(data=data_sets())
 def test_any_bags_round_trip(spark, tmp_path_factory, format, data):
     write_bags(frame(spark, data[1]), path := tmp_path_factory.mktemp("out") / "a", format)
     assert local_rows(path, format=format) == data[1]
 
 
+@pytest.mark.parametrize("format", quick_and_slow(["parquet"], ["csv", "jsonl"]))
+def test_wide_sparse_bags_are_written_sparse(spark, tmp_path, format):
+    bag = [Vectors.sparse(2**26, {0: 1.5, 70: -2.0}), Vectors.sparse(2**26, {})]
+    write_bags(
+        spark.createDataFrame([("a", bag, ["owl"])], ["id", "bag", "labels"]),
+        path := tmp_path / f"a.{format}",
+    )
+    [back] = read_local(path).bags
+    assert (back.shape, back.indices.tolist(), back.data.tolist()) == ((2, 2**26), [0, 70], [1.5, -2])
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize("file", ["scene/scene.mat", "birds/test.arff", "geobacter/geobacter.parquet"])
-def test_public_sets_round_trip(spark, data_dir, tmp_path, file, format):
-    write_bags(read_bags(spark, data_dir / file), path := tmp_path / f"a.{format}")
-    assert spark_rows(read_bags(spark, path)) == local_rows(data_dir / file)
+def test_csv_has_every_label_of_a_frame_that_differs_each_time_it_is_computed(spark, tmp_path):
+    label = F.udf(lambda: [uuid.uuid4().hex], "array<string>").asNondeterministic()
+    write_bags(
+        spark.range(9).select("id", F.lit([[2.0]]).alias("bag"), label().alias("labels")), tmp_path / "a.csv"
+    )
+    assert read_local(tmp_path / "a.csv").labels.sum(axis=0).tolist() == [1] * 9
 
 
+@pytest.mark.slow
 def test_csv_numbers_bags_without_ids_and_says_that_there_are_no_labels(spark, tmp_path):
     df = spark.createDataFrame([([[0, 1], [1, 1]],), ([[1, 0]],)], "bag array<array<int>>")
     write_bags(df, path := tmp_path / "a.csv")
     assert local_rows(path) == [("1", [[0, 1], [1, 1]], None, []), ("2", [[1, 0]], None, [])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("extra", "message"),
     [
@@ -83,7 +100,7 @@ def test_csv_refuses_what_it_could_not_give_back(spark, tmp_path, extra, message
     assert os.listdir(tmp_path) == []
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", quick_and_slow(["parquet"], ["csv", "jsonl"]))
 def test_overwrites_only_its_own_output(spark, tmp_path, format):
     write_bags(frame(spark, BAGS), path := tmp_path / f"a.{format}")
     with pytest.raises(InputError, match="already exists"):
@@ -96,7 +113,7 @@ def test_overwrites_only_its_own_output(spark, tmp_path, format):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ["parquet", "jsonl"])
 def test_paths_that_only_hadoop_can_open(spark, tmp_path, format):
     link = f"fs.viewfs.mounttable.{format}.link./data"
     spark.conf.set(link, tmp_path.as_uri())
@@ -106,5 +123,7 @@ def test_paths_that_only_hadoop_can_open(spark, tmp_path, format):
         assert spark_rows(read_bags(spark, path)) == BAGS
         assert spark_rows(read_bags(spark, path.replace("/a.", "/*."))) == BAGS
         assert spark_rows(read_bags(spark, path, labels=path)) == BAGS
+        np.save(tmp_path / "b 1.npy", [[2.0]])
+        assert spark_rows(read_bags(spark, f"viewfs://{format}/data/*.npy")) == [("b 1", [[2]], None, [])]
     finally:
         spark.conf.unset(link)

@@ -121,7 +121,7 @@ def _one_bag(file: BinaryIO, path: str, options: ReadOptions) -> tuple[np.ndarra
     if order is not None:
         cells = cells_of(table, order)
         values = values[np.lexsort([cells.to_pylist(), parser.numbers.parse_column(cells)])]
-    return values, list(features.values()) if header.named else None
+    return values, list(features.values()) if dialect.header else None
 
 
 def _refuse_totals(table: pa.Table, features: Features, path: str) -> None:

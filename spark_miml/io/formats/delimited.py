@@ -37,10 +37,11 @@ class Dialect:
     header: Sequence[str] | None  # the cells of the header row, if there is one
     first_line: int  # of the header, or else of the data
     label_count: int | None = None  # from a line above the header that holds only a number
+    is_numbered: bool = False  # whether the header only counts the columns
     rest: str | None = None  # "pairs" or "labels", if the last column takes all the cells that remain
 
     def columns(self, path: str) -> Header:
-        return Header(self.names, path, named=self.header is not None and self.header != self.positions)
+        return Header(self.names, path, named=self.header is not None and not self.is_numbered)
 
     @property
     def positions(self) -> list[str]:
@@ -63,7 +64,7 @@ def sniff(
     top = _some_rows(lines, sep) or [(1, [""])]
     known_names = {*map(bare, known), *ID_NAMES, *LABEL_NAMES}
     dialect = _ragged_labels(top, sep) if of_labels else _ragged_pairs(top, sep, options)
-    dialect = dialect or _rectangular(top, lines, sep, path, options, known_names)
+    dialect = dialect or _rectangular(top, lines, sep, path, options, known_names, of_labels)
     rows: list[list[str]] = []
     try:
         rows.extend(cells for _, cells in _data_rows(lines, dialect, True))
@@ -219,23 +220,31 @@ def _ragged_pairs(top: Sequence[Row], sep: str, options: ReadOptions) -> Dialect
 
 
 def _rectangular(
-    top: Sequence[Row], lines: Sequence[str], sep: str, path: str, options: ReadOptions, known: set[str]
+    top: Sequence[Row],
+    lines: Sequence[str],
+    sep: str,
+    path: str,
+    options: ReadOptions,
+    known: set[str],
+    of_labels: bool,
 ) -> Dialect:
     width = _width(top)
     start = _table_start(top, width)
     plain = Dialect(sep, [str(position) for position in range(width)], None, top[start][0])
     if options.header is False:
         return plain
+    numbered = False
     for at in (start, start - 1) if start else (start,):
         if _filled(top[at][1]) > width / 2 and _is_header(top[at][1], top[at + 1 :], known):
             start = at
             break
     else:
-        if not options.header and not _is_numbered_header(top[start:], path):
+        numbered = not options.header and _is_numbered_header(top[start:], path, of_labels)
+        if not options.header and not numbered:
             return plain
     line, cells = top[start]
     header = [read_text(cell) for cell in cells[: max(width, _used(cells))]]
-    dialect = Dialect(sep, header, header, line)
+    dialect = Dialect(sep, header, header, line, is_numbered=numbered and header == plain.names)
     if len(header) == width - 1 and _has_row_names(top[start + 1 :], lines[line - 1]):
         return replace(dialect, names=["", *header])
     above = top[0][1] if start == 1 else []
@@ -243,12 +252,14 @@ def _rectangular(
     return replace(dialect, label_count=int(above[0])) if is_count else dialect
 
 
-def _is_numbered_header(rows: Sequence[Row], path: str) -> bool:
+def _is_numbered_header(rows: Sequence[Row], path: str, of_labels: bool) -> bool:
     """Whether the first row is 0, 1, 2 and so on, as pandas heads columns that have no names."""
     cells = [cell.strip() for cell in rows[0][1][: _used(rows[0][1])]]
     numbers = cells if cells[:1] != [""] else cells[1:]
     if len(rows) < 2 or len(numbers) < 2 or numbers != [str(at) for at in range(len(numbers))]:
         return False
+    if of_labels:
+        return len(cells) > 2
     if (
         len(cells) < 4
         and numbers == cells

@@ -89,7 +89,7 @@ def committed_names(fs: Files, folder: str) -> set[str] | None:
     if not fs.is_dir(logs):
         return None
     entries = b"".join(load(fs, f"{logs}/{name}") for name in fs.list(logs) if not is_hidden(name))
-    return set(re.findall(r'"path":"[^"]*/([^"/]+)"', entries.decode(errors="replace")))
+    return set(re.findall(r'"path": ?"[^"]*/([^"/]+)"', entries.decode(errors="replace")))
 
 
 def is_hidden(name: str) -> bool:

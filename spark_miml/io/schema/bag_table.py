@@ -47,6 +47,7 @@ class Facts:
     decimal: str = "."
     labelled: bool = True
     own_columns: bool = False  # one row a bag: the other columns are part of the result
+    parsed_labels: bool = False  # one row a bag, and its labels were not a list
     compact: bool = False  # sparse or float32 instances stay so, however few they are
 
 

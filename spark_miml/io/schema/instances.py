@@ -17,7 +17,7 @@ from spark_miml.io.frame import PLACE, PLACE_FIELDS, Frame, Tables, only
 from spark_miml.io.schema.bag_table import BAG, ID, LABELS_COL, ORDER, RANK, UNKNOWN_COL, BagTable
 from spark_miml.io.schema.cells import is_text, read_text
 from spark_miml.io.schema.features import PairColumn, cells_of
-from spark_miml.io.schema.labels import LABELS, MOST_LABELS, check_label_count
+from spark_miml.io.schema.labels import LABELS, MOST_LABELS, check_labels
 from spark_miml.io.schema.layout import InstanceLayout
 from spark_miml.io.schema.options import ReadOptions, option_name, short_repr
 
@@ -69,7 +69,7 @@ def read_instances(cells: Frame, layout: InstanceLayout, path: str, options: Rea
 
     labels = only(rows, (ID, LABELS_COL, UNKNOWN_COL, *PLACE)).grouped(ID)
     surveys = labels.collect(survey)
-    check_label_count(len(set().union(*(seen for seen, _ in surveys))), path)
+    check_labels(set().union(*(seen for seen, _ in surveys)), path)
     dropped = [RANK] if any(unknown for _, unknown in surveys) else [RANK, UNKNOWN_COL]
     fields = [pa.field(f.name, pa.list_(f.type)) if f.name in (BAG, ORDER) else f for f in fields]
     kept = [field for field in fields if field.name not in dropped]

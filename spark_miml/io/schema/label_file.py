@@ -19,7 +19,7 @@ from spark_miml.io.schema.bag_table import ID, LABEL_NAMES_KEY, LABELS_COL, UNKN
 from spark_miml.io.schema.cells import read_text
 from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, Header, bare, items_of
 from spark_miml.io.schema.instances import gather
-from spark_miml.io.schema.labels import LABELS, check_label_count, distinct, holds_flags, label_columns
+from spark_miml.io.schema.labels import LABELS, check_labels, distinct, holds_flags, label_columns
 from spark_miml.io.schema.layout import is_index
 from spark_miml.io.schema.options import ReadOptions, listed, option_name
 
@@ -164,7 +164,7 @@ def _read(
     except LineError as error:
         raise error.within(path, unit) from None
     names = sorted(parser.names or pc.unique(labels.flatten()).to_pylist())
-    check_label_count(len(names), path)
+    check_labels(names, path)
     return _LabelTable(rows.drop_columns([ID] if id_at is None else []), names)
 
 
@@ -183,7 +183,10 @@ def _load_text(
     if len(first) == len(dialect.names) > 1 and not named:
         is_data = holds_flags(first[1:]) or among_ids(first[:2])
         dialect = replace(
-            dialect, names=dialect.positions if is_data else first, header=None if is_data else first
+            dialect,
+            is_numbered=False,
+            names=dialect.positions if is_data else first,
+            header=None if is_data else first,
         )
     return dialect.columns(found.path), *delimited.all_rows(text, dialect, found.path)
 
@@ -201,11 +204,11 @@ def _id_column(
     ]
     if not free or (len(table) > 2 and holds_flags(distinct(table, free[0]))):
         return None
-    if len(header.names) > 2:
+    if len(free) > 1:
         firsts = {
             at: "".join(_texts(table.column(at)[:1])) for at in free if not holds_flags(distinct(table, at))
         }
-        ids = among_ids(list(firsts.values()))
+        ids = among_ids(list(firsts.values())) if set(firsts) - {free[0]} else set()
         return next((at for at, text in firsts.items() if text in ids), free[0])
     return free[0]
 

@@ -5,8 +5,9 @@ import csv
 import logging
 import re
 import shlex
+import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -145,6 +146,16 @@ def label_set(items: Iterable[Any]) -> list[str]:
     return sorted({clean(str(item)) for item in whole if item is not None} - {""})
 
 
+def check_labels(names: Collection[str], path: str) -> None:
+    """Refuse too many labels, and warn of those that may be one label typed in two ways."""
+    check_label_count(len(names), path)
+    spellings: dict[str, list[str]] = {}
+    for name in sorted(names):
+        spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), []).append(name)
+    if alike := [own for own in spellings.values() if len(own) > 1]:
+        log.warning(f"{path}: these look alike, but are taken as different labels: {listed(alike)}.")
+
+
 def check_label_count(count: int, path: str) -> None:
     if count > MOST_LABELS:
         raise InputError(
@@ -175,6 +186,8 @@ def _items(cell: Any, seps: str) -> list[Any] | None:
     text = read_text(cell)
     if text == "?":
         return None
+    if text.isalnum() and not seps.isalnum():  # the commonest cell needs no parser
+        return [text]
     try:
         if (items := _printed_items(text)) is not None:
             return items

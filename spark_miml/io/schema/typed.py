@@ -84,6 +84,7 @@ def _read_bags(table: TypedTable, header: Header, bag: int, options: ReadOptions
         (parser.names and sorted(parser.names)) if parser else declared.get(LABEL_NAMES_KEY),
         ID if id_at is None else header.names[id_at],
         own_columns=True,
+        parsed_labels=parser is not None,
         compact=bool(declared.get(COMPACT)),
     )
     return BagTable(

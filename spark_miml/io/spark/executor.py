@@ -6,6 +6,7 @@ import logging
 import pickle
 import posixpath
 import re
+import tempfile
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import reduce
@@ -14,10 +15,12 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
 
 from spark_miml.errors import InputError
 from spark_miml.io.formats.detection import Found, is_hidden, load_head
@@ -25,10 +28,12 @@ from spark_miml.io.formats.lines import DATA, load_lines
 from spark_miml.io.formats.text import LineError, decode, is_wide
 from spark_miml.io.frame import BLOCK, FILE, LINE, PLACE, Tables
 from spark_miml.io.local_executor import damaged_parquet
+from spark_miml.io.schema.options import listed
 from spark_miml.io.spark.frames import (
     Batches,
     arrow_schema,
     by_position,
+    is_connect,
     literal_path,
     per_partition,
     spark_schema,
@@ -44,6 +49,7 @@ T = TypeVar("T")
 # Spark reads a folder's largest files first. Up to this many are read one by one, to keep their order.
 _MOST_ORDERED_FILES = 32
 _FILE_BYTES_A_TASK = 32 << 20
+_NANOS_AS_LONG = "spark.sql.legacy.parquet.nanosAsLong"
 _ERROR = "_error"
 
 
@@ -231,19 +237,33 @@ def _literal(found: Found, paths: Collection[str]) -> list[str]:
 def read_parquet(spark: SparkSession, paths: list[str], name: str, options: dict[str, str]) -> DataFrame:
     try:
         df = spark.read.options(**options).parquet(*paths)
-        schema = with_vector_types(df.schema)
+        if (schema := with_vector_types(df.schema)) == df.schema:
+            return df
     except (Py4JJavaError, PySparkException) as error:
         cause = getattr(error, "java_exception", None) or getattr(error, "_origin", None)
         while cause is not None and cause.getCause() is not None:
             cause = cause.getCause()
         message = str((cause is not None and cause.getMessage()) or error)
-        if "NANOS" in message:
-            raise InputError(
-                f"{name} has timestamps in nanoseconds, which Spark reads only with"
-                " spark.sql.legacy.parquet.nanosAsLong=true. In pandas, save with coerce_timestamps='us'."
-            ) from None
-        raise damaged_parquet(name, message) from None
-    return df if schema == df.schema else spark.read.options(**options).schema(schema).parquet(*paths)
+        if "NANOS" not in message or is_connect(spark):
+            raise damaged_parquet(name, message) from None
+        schema = with_vector_types(_without_nanoseconds(spark, paths, name, options))
+    return spark.read.options(**options).schema(schema).parquet(*paths)
+
+
+def _without_nanoseconds(
+    spark: SparkSession, paths: list[str], name: str, options: dict[str, str]
+) -> StructType:
+    """Spark can read such timestamps only as numbers, which would pass for features."""
+    spark.conf.set(_NANOS_AS_LONG, "true")
+    try:
+        df = spark.read.options(**options).parquet(*paths)
+    finally:
+        spark.conf.unset(_NANOS_AS_LONG)
+    with tempfile.TemporaryDirectory() as folder:
+        FileSystem(spark, file := unquote(df.inputFiles()[0])).download(file, f"{folder}/first")
+        dropped = [field.name for field in pq.read_schema(f"{folder}/first") if "[ns" in str(field.type)]
+    log.warning(f"{name}: Spark cannot read nanoseconds, so these columns are left out: {listed(dropped)}.")
+    return StructType([field for field in df.schema if field.name not in dropped])
 
 
 def partition_columns(df: DataFrame) -> list[str]:

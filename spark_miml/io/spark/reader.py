@@ -26,7 +26,9 @@ from spark_miml.io.schema.bag_table import (
 )
 from spark_miml.io.schema.options import ReadOptions, listed, option_name
 from spark_miml.io.spark.executor import SparkExecutor, SparkFrame, partition_columns, read_parquet
-from spark_miml.io.spark.frames import column, is_connect, literal_path, with_names
+from spark_miml.io.spark.frames import column, dense_bags, holds_vectors, is_connect, literal_path, with_names
+
+_WIDEST_DENSE = 10_000
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,17 @@ def _bags(
     if where and typed and (filtered := _filtered(_df(opened.rows, executor), where, path)) is not None:
         opened, where = replace(opened, rows=SparkFrame.of(filtered)), None
     bags = labelled_bags(opened, executor, path, options)
-    return _finish(_df(bags.rows, executor), bags.facts, path, where)
+    df = _df(bags.rows, executor)
+    if bags.facts.parsed_labels and not bags.facts.compact and not _is_wide_or_float(df):
+        df = df.withColumn(BAG, dense_bags(df))
+    return _finish(df, bags.facts, path, where)
+
+
+def _is_wide_or_float(df: DataFrame) -> bool:
+    if not holds_vectors(df):
+        return dict(df.dtypes)[BAG] == "array<array<float>>"
+    first = df.select(F.get(BAG, 0)).dropna().first()
+    return first is not None and len(first[0]) > _WIDEST_DENSE
 
 
 def _df(rows: Any, executor: SparkExecutor) -> DataFrame:

@@ -1,6 +1,6 @@
 """Write a model's outputs as Parquet, as JSON Lines, or as a CSV file for a spreadsheet."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,14 @@ from spark_miml.io.spark.frames import column
 from spark_miml.io.spark.outputs import POSITION, Output
 
 PREDICTION, RAW, PROBABILITY, KEY_INSTANCES = "prediction", "rawPrediction", "probability", "keyInstances"
+INSTANCE_SCORES, COMPLETED, COMPLETED_PROBABILITY = (
+    "instanceScores",
+    "completedLabels",
+    "completedProbability",
+)
+OUTPUTS = (PREDICTION, RAW, PROBABILITY, KEY_INSTANCES, INSTANCE_SCORES, COMPLETED, COMPLETED_PROBABILITY)
+
+_VECTORS = (RAW, PROBABILITY, COMPLETED_PROBABILITY)
 
 
 @dataclass(frozen=True)
@@ -31,9 +39,7 @@ class Scores:
             output.parquet(self.df.drop(POSITION))
         elif format == "jsonl":
             names = [name for name in self.df.columns if name != POSITION]
-            output.jsonl(
-                self.df, [self._by_label(n) if n in (RAW, PROBABILITY) else column(n) for n in names]
-            )
+            output.jsonl(self.df, [self._by_label(n) if n in _VECTORS else column(n) for n in names])
         else:
             self._write_csv(output, "\t" if format == "tsv" else self.facts.sep)
 
@@ -43,31 +49,59 @@ class Scores:
 
     def _write_csv(self, output: Output, sep: str) -> None:
         df, labels, decimal = self.df, list(self.labels), self.facts.decimal
-        measure = PROBABILITY if PROBABILITY in df.columns else RAW
-        explained = KEY_INSTANCES in df.columns
-        header = [self.facts.id_name, *self.kept, PREDICTION]
-        header += [f"{'score' if measure == RAW else measure}:{label}" for label in labels]
-        if explained:
-            header += [f"{part}:{label}" for label in labels for part in ("keyInstance", "scoreDrop")]
-        is_number = [isinstance(df.schema[name].dataType, NumericType) for name in self.kept]
 
         def cell(value: Any, numeric: bool = False) -> str:
             if value is None or numeric or type(value) in (int, float):
                 return write_number(value, decimal)
-            if isinstance(value, list):
-                return write_text(join_list(value))
-            return write_text(str(value))
+            return write_text(join_list(value) if isinstance(value, list) else str(value))
 
-        def rows_of(predicted: Any, values: Any, keys: Any, *kept: Any) -> list[list[str]]:
-            cells = [*map(cell, kept, is_number), cell(predicted), *map(cell, values or [None] * len(labels))]
-            if explained:
-                by_label = {key["label"]: key for key in keys or []}
-                for key in (by_label.get(label, {}) for label in labels):
-                    cells += [cell(key.get("order", key.get("instance"))), cell(key.get("scoreDrop"))]
-            return [cells]
+        def per_label(values: list[float] | None) -> list[str]:
+            return list(map(cell, values or [None] * len(labels)))
 
-        keys = F.col(KEY_INSTANCES) if explained else F.lit(0)
-        fields = [F.col(PREDICTION), _values(measure), keys, *map(self._plain, self.kept)]
+        def key_cells(keys: list[dict[str, Any]] | None) -> list[str]:
+            by_label = {key["label"]: key for key in keys or []}
+            chosen = (by_label.get(label, {}) for label in labels)
+            return [
+                cell(x)
+                for key in chosen
+                for x in (key.get("order", key.get("instance")), key.get("scoreDrop"))
+            ]
+
+        def score_lists(scores: list[list[float]] | None) -> list[str]:
+            texts = (
+                "; ".join(map(str, own)).replace(".", decimal) for own in zip(*scores or [], strict=True)
+            )
+            return list(map(write_text, texts)) or per_label(None)
+
+        # For each output: the prefixes of its columns, if it has some for each label, and its cells.
+        forms: dict[str, tuple[list[str], Callable[[Any], list[str]]]] = {
+            PREDICTION: ([], lambda value: [cell(value)]),
+            **(
+                {PROBABILITY: ([PROBABILITY], per_label)}
+                if PROBABILITY in df.columns
+                else {RAW: (["score"], per_label)}
+            ),
+            KEY_INSTANCES: (["keyInstance", "scoreDrop"], key_cells),
+            INSTANCE_SCORES: ([INSTANCE_SCORES], score_lists),
+            COMPLETED: ([], lambda value: [cell(value)]),
+            COMPLETED_PROBABILITY: ([COMPLETED_PROBABILITY], per_label),
+        }
+        forms = {name: form for name, form in forms.items() if name in df.columns}
+        header = [self.facts.id_name, *self.kept]
+        for name, (prefixes, _) in forms.items():
+            header += [f"{prefix}:{label}" for label in labels for prefix in prefixes] or [name]
+        is_number = [isinstance(df.schema[name].dataType, NumericType) for name in self.kept]
+
+        def rows_of(*values: Any) -> list[list[str]]:
+            outputs = zip(forms.values(), values[len(is_number) :], strict=True)
+            return [
+                [
+                    *map(cell, values, is_number),
+                    *(text for (_, cells), value in outputs for text in cells(value)),
+                ]
+            ]
+
+        fields = [*map(self._plain, self.kept), *(_values(n) if n in _VECTORS else F.col(n) for n in forms)]
         output.csv(df, F.col(ID) if ID in df.columns else None, fields, header, sep, rows_of)
 
     def _plain(self, name: str) -> Column:

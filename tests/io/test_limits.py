@@ -1,0 +1,95 @@
+"""Small files that would unpack to more than a machine holds. `benchmarks/reading.py` times such refusals."""
+
+import gzip
+import struct
+import zlib
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from spark_miml import InputError
+from spark_miml.io.formats import detection
+from spark_miml.io.local_reader import read_local
+from spark_miml.io.schema import labels
+from tests.io.samples import ARFF, CSV, JSONL
+
+
+def nested_cells(depth):
+    """A MATLAB file with a cell in a cell, so many deep."""
+
+    def start(size, name):
+        flags, shape = struct.pack("<4I", 6, 8, 1, 0), struct.pack("<4I", 5, 8, 1, 1)
+        return struct.pack("<2I", 14, size) + flags + shape + name
+
+    names = [struct.pack("<2H4s", 1, 1, b"c")] + [struct.pack("<2I", 1, 0)] * (depth - 1)
+    cells = b"".join(start(48 * (depth - level), name) for level, name in enumerate(names))
+    packed = zlib.compress(cells + struct.pack("<2I", 14, 0))
+    return b"MATLAB 5.0 MAT-file".ljust(124) + b"\0\1IM" + struct.pack("<2I", 15, len(packed)) + packed
+
+
+@pytest.mark.parametrize(
+    ("depth", "message"), [(20, "no cell array of matrices"), (50_000, "limit of 32 cells")]
+)
+def test_matlab_cells_may_be_only_so_deep(tmp_path, depth, message):
+    (path := tmp_path / "a.mat").write_bytes(nested_cells(depth))
+    with pytest.raises(InputError, match=message):
+        read_local(path)
+
+
+@pytest.mark.parametrize("depth", [40, 900, 50_000])
+@pytest.mark.parametrize("key", ["bag", "note"])
+def test_json_may_be_only_so_deep(tmp_path, key, depth):
+    (path := tmp_path / "a.jsonl").write_text(JSONL + f'{{"{key}": {"[" * depth}{"]" * depth}}}', "utf-8")
+    with pytest.raises(InputError, match=r"line 4: .*limit of 32 lists"):
+        read_local(path)
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.csv", CSV), ("a.jsonl", JSONL), ("a.arff", ARFF)])
+def test_gzip_may_expand_only_so_much(tmp_path, name, text):
+    (path := tmp_path / f"{name}.gz").write_bytes(gzip.compress(text.encode() + b"\n" * 11_000_000))
+    with pytest.raises(InputError, match="limit of unpacking to 500 times"):
+        read_local(path)
+
+
+def test_compressed_zeros_are_refused_where_as_many_real_values_are_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(detection, "MOST_VALUES", 1000)
+    for name, values in {
+        "real": np.random.default_rng(0).random((200, 1000)),
+        "zeros": np.zeros((200, 1000)),
+    }.items():
+        pq.write_table(pa.table({"bag": [list(values)]}), tmp_path / f"{name}.parquet")
+        with h5py.File(tmp_path / f"{name}.h5", "w") as file:
+            file.create_dataset("features", data=values, compression="gzip", chunks=values.shape)
+    for suffix in ("parquet", "h5"):
+        assert read_local(tmp_path / f"real.{suffix}").bags[0].shape == (200, 1000)
+        with pytest.raises(InputError, match="unpacks to 200,000 values, past the limit"):
+            read_local(tmp_path / f"zeros.{suffix}")
+
+
+def test_there_may_be_only_so_many_labels(tmp_path, monkeypatch):
+    monkeypatch.setattr(labels, "MOST_LABELS", 20)
+    (path := tmp_path / "a.csv").write_text("id,x,label\n" + "".join(f"b{n},2,l{n}\n" for n in range(21)))
+    with pytest.raises(InputError, match=r"a\.csv is past the limit of 20 different labels"):
+        read_local(path)
+
+
+@pytest.mark.parametrize("name", ["a.arff", "a.mat"])
+def test_a_file_past_the_limit_is_refused_unread(tmp_path, name):
+    with open(tmp_path / name, "wb") as file:
+        file.truncate(detection.MOST_BYTES + 1)
+    with pytest.raises(InputError, match=r"limit of 200 MB.*Parquet"):
+        read_local(tmp_path / name)
+
+
+def test_a_small_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(detection, "MOST_BYTES", 10_000)
+    (tmp_path / "a.arff.gz").write_bytes(gzip.compress(ARFF.encode() + b"\n" * 20_000))
+    with pytest.raises(InputError, match="past the limit"):
+        read_local(tmp_path / "a.arff.gz")
+    monkeypatch.setattr(detection, "MOST_VALUES", 50)
+    (tmp_path / "a.arff").write_text(ARFF.replace("4,0", "{}\\n" * 40), "utf-8")
+    with pytest.raises(InputError, match="limit of 50 values"):
+        read_local(tmp_path / "a.arff")
