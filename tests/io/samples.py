@@ -317,7 +317,7 @@ REFUSED = {
     "jsonl index outside": (
         {"a.jsonl": '{"bag": [{"size": 2, "indices": [2], "values": [1]}]}'},
         {},
-        "line 1: .*indices do not fit",
+        "line 1: .*wrong indices",
     ),
     "csv parts differ": (
         {"a/0.csv": CSV, "a/1.csv": reordered(CSV, [0, 2, 1, 3, 4])},

@@ -55,7 +55,7 @@ class Scores:
                 return write_number(value, decimal)
             return write_text(join_list(value) if isinstance(value, list) else str(value))
 
-        def per_label(values: list[float] | None) -> list[str]:
+        def per_label(values: list[Any] | None) -> list[str]:
             return list(map(cell, values or [None] * len(labels)))
 
         def key_cells(keys: list[dict[str, Any]] | None) -> list[str]:
