@@ -7,7 +7,7 @@ from typing import Any
 
 from spark_miml.cli import inputs, models, session, settings
 from spark_miml.cli.tables import aligned
-from spark_miml.experiment.configuration import with_numeric_weights
+from spark_miml.experiment.configuration import CHANGEABLE, READER_OPTIONS, with_numeric_weights
 from spark_miml.io.schema.bag_table import LABELS_COL, UNKNOWN_COL
 from spark_miml.io.spark.frames import column
 from spark_miml.io.spark.hadoop import FileSystem
@@ -25,12 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--json", metavar="FILE", help="also write the figures here; replaces an earlier report"
     )
-    settings.add_arguments(parser)
+    settings.add_arguments(parser, settings.describe([*CHANGEABLE, *READER_OPTIONS, "weightCol"]))
     session.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    given = settings.Settings.of(args)
+    given = settings.read(args)
     with session.spark_session(args) as spark:
         if args.json is not None:
             inputs.refuse_overlap(spark, args, args.json, args.model)

@@ -12,7 +12,7 @@ from spark_miml.experiment.comparison import compare
 from spark_miml.experiment.configuration import with_numeric_weights
 from spark_miml.experiment.corpus import open_corpus
 from spark_miml.experiment.folder import REPORT, Folder
-from spark_miml.experiment.plan import Plan
+from spark_miml.experiment.plan import OWN_SETTINGS, Plan
 from spark_miml.experiment.results import Results, plus_minus
 from spark_miml.experiment.split_file import read_splits
 from spark_miml.experiment.splits import held_out, make_splits
@@ -33,13 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     own = parser.add_mutually_exclusive_group()
     own.add_argument("--test", metavar="DATA", help="train on all of --input, and test on this")
     own.add_argument("--splits", metavar="FILE", help="a CSV file of splits, such as an earlier splits.csv")
-    settings.add_arguments(parser)
+    settings.add_arguments(parser, OWN_SETTINGS | settings.for_training())
     session.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     own_splits = next((f"--{flag}" for flag in ("test", "splits") if getattr(args, flag) is not None), None)
-    plan = Plan.of(settings.Settings.of(args), own_splits)
+    plan = Plan.of(settings.read(args), own_splits)
     with session.spark_session(args) as spark:
         inputs.refuse_overlap(spark, args, args.output, args.splits)
         if args.test:

@@ -11,38 +11,32 @@ from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from spark_miml.cli.settings import Settings
 from spark_miml.errors import InputError
+from spark_miml.experiment.configuration import Configuration
 from spark_miml.io.schema.bag_table import BAG, ID
 from spark_miml.io.spark.outputs import POSITION, with_position
 from spark_miml.io.spark.reader import Source
-from spark_miml.io.spark.score_writer import PREDICTION, PROBABILITY, RAW
+from spark_miml.io.spark.score_writer import PREDICTION
 from spark_miml.ml.methods import load_model
+from spark_miml.ml.predictions import OUTPUT_PARAMS
 from spark_miml.rdd.failures import naming
 from spark_miml.rdd.progress import phase
 
 log = logging.getLogger("spark_miml")
-
-_USUAL_NAMES = {
-    "bagCol": BAG,
-    "predictionCol": PREDICTION,
-    "rawPredictionCol": RAW,
-    "probabilityCol": PROBABILITY,
-}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="DIR", required=True, help="a saved model")
 
 
-def load(spark: SparkSession, path: str, settings: Settings) -> Any:
+def load(spark: SparkSession, path: str, settings: Configuration) -> Any:
     """The model, set to read and write the usual columns, and to stop at a bad bag unless told otherwise."""
     with phase(spark, f"Loading {path}"):
         model = load_model(path)
-    for name in ("idCol", "keyInstancesCol", "labelProbabilitiesCol", "handleInvalid"):
+    for name in ("idCol", "handleInvalid", *OUTPUT_PARAMS):
         if model.hasParam(name):
             model.clear(model.getParam(name))
-    model.setParams(**{name: usual for name, usual in _USUAL_NAMES.items() if model.hasParam(name)})
+    model.setParams(bagCol=BAG)
     settings.apply_to_model(model)
     return model
 

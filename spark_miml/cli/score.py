@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    given, format = settings.Settings.of(args), outputs.format_of(args)
+    given, format = settings.read(args), outputs.format_of(args)
     with session.spark_session(args) as spark:
         outputs.check(spark, args, SCORES, args.model)
         model = models.load(spark, args.model, given)

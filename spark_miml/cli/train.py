@@ -17,12 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_arguments(parser)
     parser.add_argument("--model", metavar="DIR", required=True, help="where to save the model")
     parser.add_argument("--overwrite", action="store_true", help="replace a model that is there")
-    settings.add_arguments(parser)
+    settings.add_arguments(parser, settings.for_training())
     session.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    given = settings.Settings.of(args)
+    given = settings.read(args)
     estimator = given.estimator()
     with session.spark_session(args) as spark:
         inputs.refuse_overlap(spark, args, args.model)

@@ -4,7 +4,7 @@ import hashlib
 from typing import Any
 
 from spark_miml.core.data.dataset import log
-from spark_miml.core.params import label_text
+from spark_miml.core.rules import label_text
 from spark_miml.experiment import correlation
 from spark_miml.experiment.corpus import Corpus
 from spark_miml.experiment.folder import CSV, JSON, REPORT, SPLITS, Folder, as_json

@@ -7,6 +7,7 @@ from typing import Any
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
+from spark_miml.core.params import PARAMS, spark_name
 from spark_miml.errors import InputError, suggestion
 from spark_miml.io.spark.frames import column
 from spark_miml.io.spark.reader import Source
@@ -22,11 +23,21 @@ READER_OPTIONS = {
     "labelCol": ("label_cols", "labels"),
 }
 CARRIED = ("groupCol", "weightCol")  # these name further columns, which the reader must keep
+TRAINABLE = (*map(spark_name, PARAMS), "handleInvalid", *READER_OPTIONS, *CARRIED)
+# What `score` and `evaluate` may set on a trained model.
+CHANGEABLE = (
+    *(spark_name(name) for name, spec in PARAMS.items() if not spec.for_training),
+    *("handleInvalid", "labelProbabilitiesCol"),
+)
 
 
-def every_param() -> set[str]:
-    """The names of all methods' params."""
-    return {param.name for method in METHODS.values() for param in method().params}
+def every_param() -> dict[str, dict[str, Any]]:
+    """For each param's name, the methods that have it, each with its `Setting`."""
+    found: dict[str, dict[str, Any]] = {}
+    for method, stage in METHODS.items():
+        for param in stage().params:
+            found.setdefault(param.name, {})[method] = param
+    return found
 
 
 def with_numeric_weights(source: Source, *names: str | None) -> Source:
@@ -73,6 +84,16 @@ class Configuration:
         self._refuse_unknown([param.name for param in estimator.params], f"the method {method}")
         self._set(estimator, self.values.keys() - {METHOD, *READER_OPTIONS})
         return estimator
+
+    def apply_to_model(self, model: Any) -> None:
+        """Set the params that bear on scoring. A file may hold training's too, and so serve both."""
+        self._refuse_unknown(every_param(), "this model")
+        for key in self.values.keys() - {*CHANGEABLE, *READER_OPTIONS, "weightCol"}:
+            if self.origins[key] == "--set":
+                raise InputError(
+                    f"--set: {key} cannot be changed after training. These can: {', '.join(CHANGEABLE)}."
+                )
+        self._set(model, self.values.keys() & CHANGEABLE)
 
     def _refuse_unknown(self, known: Collection[str], owner: str) -> None:
         for key in self.values:

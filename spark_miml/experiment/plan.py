@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
-from spark_miml.core.params import Rule, number, whole
+from spark_miml.core.rules import Rule, number, whole
 from spark_miml.errors import InputError, suggestion
 from spark_miml.experiment.configuration import CARRIED, METHOD, READER_OPTIONS, Configuration, every_param
 from spark_miml.io.schema.options import listed
@@ -13,6 +13,8 @@ from spark_miml.ml.methods import METHODS, check_params
 
 ENTRIES = "methods"
 MAX_SPLITS = 1000
+_PRESETS = {"pooled": {METHOD: "glocal", "views": "pooled"}}  # entries that need no table
+_USUAL_ENTRIES = ("glocal", "svm", "svm+", "boost", "pooled")
 
 
 def _count(least: int) -> Rule:
@@ -22,24 +24,39 @@ def _count(least: int) -> Rule:
     )
 
 
-_PROTOCOL_RULES = {
-    "numRepeats": _count(1),
-    "trainRatio": number("between 0 and 1", lambda value: 0 < value < 1),
-    "numFolds": _count(2),
-    "knownRatio": number("above 0 and at most 1", lambda value: 0 < value <= 1),
-    "splitSeed": whole(0),
-}
+def _setting(default: Any, rule: Rule, help: str) -> Any:
+    return field(default=default, metadata={"rule": rule, "help": help})
 
 
 @dataclass(frozen=True)
 class Protocol:
     """The fields are named as the settings are."""
 
-    numRepeats: int = 10
-    trainRatio: float = 0.75
-    numFolds: int | None = None
-    knownRatio: float = 1.0
-    splitSeed: int = 0
+    numRepeats: int = _setting(10, _count(1), "the number of random splits")
+    trainRatio: float = _setting(
+        0.75, number("between 0 and 1", lambda v: 0 < v < 1), "the share of the bags that train"
+    )
+    numFolds: int | None = _setting(None, _count(2), "cross-validate with this many folds instead")
+    knownRatio: float = _setting(
+        1.0,
+        number("above 0 and at most 1", lambda v: 0 < v <= 1),
+        "the share of training labels that stay known",
+    )
+    splitSeed: int = _setting(0, whole(0), "seeds the splits, and which labels are hidden")
+
+
+_PROTOCOL_RULES = {each.name: each.metadata["rule"] for each in fields(Protocol)}
+# For `--help`: the default as text, and the help.
+OWN_SETTINGS = {
+    ENTRIES: (
+        ",".join(_USUAL_ENTRIES),
+        "what to compare: methods, pooled, or tables; NAME.KEY sets one's param",
+    ),
+    **{
+        each.name: (str(each.default).replace("None", "unset"), each.metadata["help"])
+        for each in fields(Protocol)
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -71,14 +88,14 @@ class Plan:
     @staticmethod
     def of(given: Configuration, own_splits: str | None) -> Plan:
         """`own_splits` is the flag, if any, by which the user gave the splits."""
-        params = every_param()
+        params = set(every_param())
         known = params | {METHOD, ENTRIES, *_PROTOCOL_RULES}
         tables = {key: value for key, value in given.values.items() if key not in known}
         for key, value in tables.items():
             if not isinstance(value, dict):
                 hint = suggestion(key, known)
                 raise InputError(f"{given.origins[key]}: experiment has no setting {key!r}.{hint}")
-            if key not in METHODS and METHOD not in value:
+            if key not in (*METHODS, *_PRESETS) and METHOD not in value:
                 raise InputError(
                     f"{given.origins[key]}: the table {key!r} needs a method, one of {', '.join(METHODS)}."
                     + suggestion(key, [*METHODS, *tables.keys() - {key}])
@@ -106,11 +123,11 @@ def _is_fixed(param: str) -> bool:
 
 
 def _names(given: Configuration, tables: dict[str, Any]) -> list[str]:
-    available = list(dict.fromkeys([*METHODS, *tables]))
+    available = list(dict.fromkeys([*METHODS, *_PRESETS, *tables]))
     key = ENTRIES if ENTRIES in given.values else METHOD
     if METHOD in given.values and given.origins[METHOD] == "--set" != given.origins.get(ENTRIES):
         key = METHOD
-    names = given.values.get(key, available)
+    names = given.values.get(key, list(dict.fromkeys([*_USUAL_ENTRIES, *tables])))
     if isinstance(names, str):
         names = [names] if names in available else [name.strip(" []") for name in names.split(",")]
     if not isinstance(names, list) or not names or not all(isinstance(name, str) for name in names):
@@ -127,7 +144,7 @@ def _names(given: Configuration, tables: dict[str, Any]) -> list[str]:
 
 
 def _entry(given: Configuration, name: str, table: dict[str, Any], shared: list[str]) -> Entry:
-    own = {METHOD: name} | table
+    own = table if METHOD in table else _PRESETS.get(name, {METHOD: name}) | table
     origins = given.origins | dict.fromkeys(own, f"{given.origins.get(name, ENTRIES)}, [{name}]")
     plain = Configuration({METHOD: own[METHOD]}, origins).estimator()
     values = {key: given.values[key] for key in shared if plain.hasParam(key)} | own

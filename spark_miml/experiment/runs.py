@@ -58,7 +58,7 @@ def make_run(entry: Entry, train: DataFrame, test: DataFrame, corpus: Corpus) ->
         common = correlation.commonest(corpus.y)
         run["objectiveHistory"] = summary.objectiveHistory
         run["labelCorrelation"] = correlation.penalty(summary, common)
-        run["viewWeights"] = dict(getattr(summary, "viewWeights", {}))
-        if getattr(summary, "labelCorrelations", None) is not None:
+        run["viewWeights"] = summary.viewWeights
+        if summary.labelCorrelations is not None:
             run["residualCorrelation"] = correlation.residual(summary, common)
     return run

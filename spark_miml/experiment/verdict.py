@@ -24,7 +24,7 @@ def verdict(results: Results) -> str:
 
 
 def _is_pooled(results: Results, name: str) -> bool:
-    return results.runs[name][0]["params"].get("views") in ("pooled", ["pooled"])
+    return results.runs[name][0]["params"].get("views") == "pooled"
 
 
 def _lead(results: Results, name: str, described: str) -> str:

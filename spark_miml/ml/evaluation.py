@@ -8,26 +8,25 @@ from typing import Any
 
 import numpy as np
 from pyspark.ml.evaluation import Evaluator
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_miml.core.data.dataset import log
 from spark_miml.core.metrics import AREA_INSTEAD, AREAS, LOSSES, METRICS, MetricSums
-from spark_miml.core.params import Rule, one_of
+from spark_miml.core.rules import Rule, one_of
 from spark_miml.errors import InputError
 from spark_miml.io.schema.bag_table import LABEL_NAMES_KEY
 from spark_miml.ml.classifier import label_columns
 from spark_miml.ml.columns import (
     LabelType,
     as_text,
-    column,
     field,
-    find,
+    is_scalar,
     label_field,
     label_sets,
     vector_input,
-    wrong_type,
+    weights,
 )
 from spark_miml.ml.params import OPTIONAL_COLUMN, IdParams, LabelParams, Setting
 from spark_miml.ml.persistence import Persistent
@@ -83,7 +82,7 @@ class MIMLEvaluator(IdParams, LabelParams, Persistent, Evaluator):
     def _evaluate(self, dataset: DataFrame) -> float:
         name, automatic = self.getMetricName(), not self.isSet("metricName")
         count = len(_label_names(self, dataset))
-        two_classes = count == 2 and _is_scalar(dataset, self.getPredictionCol())
+        two_classes = count == 2 and is_scalar(label_field(dataset, self.getPredictionCol())[0])
         sums = measure(self, dataset, areas=name in AREAS or (automatic and (count == 1 or two_classes))).sums
         if automatic and (two_classes or not sums.ranks_labels):
             name = "areaUnderROC"
@@ -142,7 +141,6 @@ def measure(
 ) -> Measurement:
     """One pass over the columns that the evaluator names."""
     scores, labels = vector_input(df, evaluator.getRawPredictionCol()), _label_names(evaluator, df)
-    df = _with_label_sets(df, [evaluator.getLabelCol(), evaluator.getPredictionCol()])
     kind = label_field(df, evaluator.getPredictionCol())[1]
     if isinstance(labels[0], str) != (kind.name == "string"):
         raise InputError(f"The labels are like {labels[0]!r}, but the predictions are of type {kind.name}.")
@@ -155,7 +153,7 @@ def measure(
         **label_columns(evaluator, df, kind),
     }
     if evaluator.getWeightCol():
-        columns["weight"] = _weights(df, evaluator.getWeightCol())
+        columns["weight"] = weights(df, evaluator.getWeightCol())
     if probability_col:
         columns["probabilities"] = vector_input(df, probability_col).values
     selected = df.select(*(value.alias(name) for name, value in columns.items()))
@@ -170,22 +168,3 @@ def _label_names(evaluator: MIMLEvaluator, df: DataFrame) -> list[Any]:
             f"Column {name!r} has lost the names of its labels. Set the evaluator's labels to model.labels."
         )
     return labels
-
-
-def _is_scalar(df: DataFrame, name: str) -> bool:
-    found = find(df, name)
-    return found is not None and isinstance(found.dataType, T.StringType | T.NumericType)
-
-
-def _with_label_sets(df: DataFrame, names: list[str]) -> DataFrame:
-    """Each of these columns that holds one class becomes a set of one label; a null stays unknown."""
-    scalars = [field(df, name, "").name for name in names if _is_scalar(df, name)]
-    sets = {name: F.when(column(name).isNotNull(), F.array(column(name))) for name in scalars}
-    return df.withColumns(sets) if sets else df
-
-
-def _weights(df: DataFrame, name: str) -> Column:
-    found = field(df, name, "number")
-    if not isinstance(found.dataType, T.NumericType):
-        raise wrong_type(found, "number")
-    return column(found.name).cast("double")

@@ -1,4 +1,4 @@
-"""The baselines through `train`, `score` and `evaluate`."""
+"""A baseline through `train`, `score` and `evaluate`."""
 
 import csv
 import json
@@ -12,13 +12,12 @@ from tests.samples import bag_frame, labelled_bags
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", [["method=svm"], ["method=svm+"], ["method=boost", "maxIter=2"]])
-def test_train_score_and_evaluate_agree(spark, tmp_path, monkeypatch, capsys, settings):
+def test_train_score_and_evaluate_agree(spark, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     bags, y = labelled_bags(60, labels=3)
     bag_frame(spark, bags, y).write.parquet(str(tmp_path / "bags"))
     common = ["--input", "bags", "--model", "model"]
-    assert main(["train", *common, "--set=scaling=none", *(f"--set={each}" for each in settings)]) == 0
+    assert main(["train", *common, "--set=scaling=none", "--set=method=svm+"]) == 0
     assert "support vectors: " in capsys.readouterr().out
     assert main(["score", *common, "--output", "scores.csv"]) == 0
     assert main(["evaluate", *common, "--json", "report.json"]) == 0

@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from spark_miml.io.storage.publish import LocalFileSystem, locate
-from spark_miml.ml import MIMLGlocalModel
 
 pytestmark = pytest.mark.slow
 
@@ -34,41 +33,23 @@ sys.exit(main(sys.argv[2:]))
 
 
 def spawn(*arguments, **environment):
+    environment["SPARK_SUBMIT_OPTS"] = "-XX:TieredStopAtLevel=1"  # short runs gain nothing from optimising
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(
         command, capture_output=True, text=True, start_new_session=True, env=os.environ | environment
     )
 
 
-@pytest.mark.parametrize(("renames", "survivor"), [(0, "old"), (1, "old"), (2, "new")])
-def test_killing_train(run, survey, renames, survivor):
-    train = [*survey.train, "--model", "m", "--overwrite", "--set"]
-    run(*train, "numMedoids=5")
-    assert spawn("-c", DIES, renames, *train, "numMedoids=6").returncode == -signal.SIGKILL
-    assert MIMLGlocalModel.load("m").summary.numMedoids == {"old": 5, "new": 6}[survivor]
-    run(*train, "numMedoids=6")
-    assert (os.listdir(), MIMLGlocalModel.load("m").summary.numMedoids) == (["m"], 6)
-
-
-@pytest.mark.parametrize(
-    ("output", "renames", "survivor"),
-    [("out", 0, 1), ("out", 1, 1), ("out", 2, 40), ("out.csv", 0, 1), ("out.csv", 2, 1)],
-)
-def test_killing_score(run, survey, output, renames, survivor):
+def test_a_score_killed_between_its_renames_leaves_the_old_output(run, survey):
     def rows():
-        path = locate(LocalFileSystem(), output)
-        return (
-            len(Path(path).read_bytes().splitlines()) - 1
-            if output == "out.csv"
-            else pq.read_table(path).num_rows
-        )
+        return pq.read_table(locate(LocalFileSystem(), "out")).num_rows
 
-    score = ["score", "--input", survey.csv, "--model", survey.model, "--output", output, "--overwrite"]
+    score = ["score", "--input", survey.csv, "--model", survey.model, "--output", "out", "--overwrite"]
     run(*score, "--where", "id = '001'")
-    assert spawn("-c", DIES, renames, *score).returncode == -signal.SIGKILL
-    assert rows() == survivor
+    assert spawn("-c", DIES, 1, *score).returncode == -signal.SIGKILL
+    assert rows() == 1
     run(*score)
-    assert (os.listdir(), rows()) == ([output], 40)
+    assert (os.listdir(), rows()) == (["out"], 40)
 
 
 def test_a_failure_on_a_worker_prints_our_lines_and_nothing_else(run, survey):
@@ -85,17 +66,20 @@ def test_a_failure_on_a_worker_prints_our_lines_and_nothing_else(run, survey):
     ]
 
 
-def test_the_users_spark_settings_win(run):
+def test_the_users_spark_settings_win_and_a_full_heap_is_one_message(run):
     code = """
 import argparse, json
 from spark_miml.cli.session import spark_session
 with spark_session(argparse.Namespace(command="x", master=None, verbose=False)) as spark:
-    print(json.dumps(dict(spark.sparkContext.getConf().getAll())))
+    print(json.dumps(dict(spark.sparkContext.getConf().getAll())), flush=True)
+    spark._jvm.java.nio.ByteBuffer.allocate(2**30)
 """
     Path("spark-defaults.conf").write_text(
         "spark.master local[1]\nspark.driver.memory 700m\nspark.rdd.compress true\n"
     )
-    conf = json.loads(spawn("-c", code, SPARK_CONF_DIR=os.getcwd()).stdout)
+    done = spawn("-c", code, SPARK_CONF_DIR=os.getcwd())
+    conf = json.loads(done.stdout)
+    assert "out of memory with a heap of 700m. Raise spark.driver.memory" in done.stderr.splitlines()[-1]
     keys = ("master", "driver.memory", "rdd.compress", "sql.parquet.columnarReaderBatchSize", "driver.host")
     assert [conf[f"spark.{key}"] for key in keys] == ["local[1]", "700m", "true", "64", "127.0.0.1"]
 

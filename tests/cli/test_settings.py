@@ -1,5 +1,6 @@
 """What is refused before Spark starts."""
 
+import re
 from argparse import Namespace
 from pathlib import Path
 
@@ -7,8 +8,9 @@ import pytest
 
 from spark_miml import __version__
 from spark_miml.cli.dispatch import COMMANDS
-from spark_miml.cli.settings import Settings, read_toml
+from spark_miml.cli.settings import read, read_toml
 from spark_miml.core.distances import kernel_name
+from spark_miml.core.params import PARAMS, spark_name
 from spark_miml.ml import MIMLGlocal
 
 DEFAULTS = Path(__file__).parents[2] / "conf" / "default.toml"
@@ -20,17 +22,31 @@ def params(stage):
 
 
 def test_the_default_file_changes_nothing_and_its_examples_work(tmp_path):
-    assert params(Settings.of(Namespace(config=str(DEFAULTS), set=[])).estimator()) == params(MIMLGlocal())
+    assert params(read(Namespace(config=str(DEFAULTS), set=[])).estimator()) == params(MIMLGlocal())
     lines = DEFAULTS.read_text().splitlines()
     examples = [line.removeprefix("# ") for line in lines if line.split(" ")[2:3] == ["="] and line[0] == "#"]
     (tmp_path / "a.toml").write_text("\n".join(examples))
-    assert Settings.of(Namespace(config=str(tmp_path / "a.toml"), set=[])).estimator().getNumMedoids() == 300
+    assert read(Namespace(config=str(tmp_path / "a.toml"), set=[])).estimator().getNumMedoids() == 300
+
+
+def test_the_default_file_names_every_param_of_the_default_method():
+    named = set(re.findall(r"^(?:# )?(\w+) = ", DEFAULTS.read_text(), re.MULTILINE))
+    assert {name for name in map(spark_name, PARAMS) if MIMLGlocal().hasParam(name)} <= named
+
+
+def test_help_lists_each_setting_with_its_default(run):
+    train, score, experiment = (run(command, "--help").out for command in ("train", "score", "experiment"))
+    assert [name for name in map(spark_name, PARAMS) if f"\n  {name} = " not in train] == []
+    assert "numGroups = 3\n      the number of groups" in train
+    assert "10.0 for svm+" in train
+    assert ("decisionRule = probability" in score, "numMedoids" in score) == (True, False)
+    assert "numRepeats = 10" in experiment
 
 
 def test_set_wins_over_the_file_and_needs_no_quotes(tmp_path):
     (tmp_path / "a.toml").write_text('rank = 3\nscaling = "unit"\n[labelThresholds]\nowl = 0.2\n')
     given = ["rank=4", "distanceMeasure = max", "regParam=.5", "labelThresholds.St. John's frog=0.7"]
-    found = params(Settings.of(Namespace(config=str(tmp_path / "a.toml"), set=given)).estimator())
+    found = params(read(Namespace(config=str(tmp_path / "a.toml"), set=given)).estimator())
     assert [found[key] for key in ("rank", "scaling", "distanceMeasure", "regParam")] == [
         4,
         "unit",

@@ -1,10 +1,12 @@
 """`spark-miml experiment` from end to end."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
-from sklearn.metrics import hamming_loss, label_ranking_average_precision_score
+from sklearn.metrics import accuracy_score, hamming_loss, label_ranking_average_precision_score, roc_auc_score
 
 from spark_miml.cli import main
 from spark_miml.experiment import comparison
@@ -12,6 +14,7 @@ from spark_miml.local import MIMLGlocalClassifier
 from tests.samples import bag_frame, labelled_bags
 
 BAGS, Y = labelled_bags(80, labels=3)
+RELEASED = Path(__file__).with_name("released")  # written by version 0.1.0, less one run
 QUICK = ["--set", "methods=glocal", "--set", "scaling=none"]
 
 
@@ -76,20 +79,43 @@ def test_an_interrupted_experiment_goes_on_and_matches_plain_fits(experiment, tm
 
 
 @pytest.mark.slow
-def test_a_test_set_of_the_users_own(experiment, tmp_path):
-    train, test = write(tmp_path / "a.jsonl", range(50)), write(tmp_path / "b.jsonl", range(50, 80))
-    [run] = experiment(*QUICK, "--test", test, data=train)["runs"]
-    assert_matches_a_plain_fit(run, np.arange(50), np.arange(50, 80))
+def test_one_weighted_label_and_a_test_set_of_the_users_own(experiment, tmp_path):
+    weights = 1 + np.arange(80) % 3 / 2
+    for name, rows in (("a.csv", range(50)), ("b.csv", range(50, 80))):
+        cells = ([i, *instance, weights[i], int(Y[i, 0])] for i in rows for instance in BAGS[i].tolist())
+        header = ["id", *(f"f{j}" for j in range(BAGS[0].shape[1])), "w", "ill"]
+        lines = (";".join(map(str, row)).replace(".", ",") for row in [header, *cells])
+        (tmp_path / name).write_text("\n".join(lines))
+    flags = ["--label-cols", "ill", "--set", "weightCol=w", "--test", tmp_path / "b.csv"]
+    results = experiment(*QUICK, *flags, data=tmp_path / "a.csv")
+    model = MIMLGlocalClassifier(scaling="none").fit(BAGS[:50], Y[:50, :1], sample_weight=weights[:50])
+    truth, found = {"y_true": Y[50:, 0], "sample_weight": weights[50:]}, results["runs"][0]["metrics"]
+    assert results["rankedBy"] == "areaUnderROC"
+    assert found["areaUnderROC"] == pytest.approx(
+        roc_auc_score(y_score=model.decision_function(BAGS[50:]), **truth)
+    )
+    assert found["accuracy"] == pytest.approx(accuracy_score(y_pred=model.predict(BAGS[50:]), **truth))
 
 
 @pytest.mark.slow
-def test_every_method_on_folds_and_again_on_the_written_splits(experiment, tmp_path):
+def test_every_method_on_a_split_from_a_file(experiment, tmp_path):
+    roles = (f"bag{i},{'test' if i % 4 else 'train'}\n" for i in range(80))
+    (tmp_path / "mine.csv").write_text("id,quarter\n" + "".join(roles))
     quick = ["--set", "scaling=none", "--set", "boost.maxIter=2", "--set", "instancesPerRound=200"]
-    first = experiment(*quick, "--set", "numFolds=2")
-    again = experiment(*quick, "--splits", tmp_path / "out" / "splits.csv", output=tmp_path / "again")
-    assert list(first["summary"]) == ["glocal", "svm", "svm+", "boost"]
-    for before, after in zip(first["runs"], again["runs"], strict=True):
-        assert after["metrics"] == pytest.approx(before["metrics"])
+    results = experiment(*quick, "--splits", tmp_path / "mine.csv")
+    assert list(results["summary"]) == ["glocal", "svm", "svm+", "boost", "pooled"]
+    assert_matches_a_plain_fit(results["runs"][0], np.arange(0, 80, 4), np.flatnonzero(np.arange(80) % 4))
+
+
+@pytest.mark.slow
+def test_an_experiment_that_the_first_version_left_unfinished_goes_on(experiment, tmp_path):
+    shutil.copytree(RELEASED, tmp_path / "out", ignore=shutil.ignore_patterns("bags.jsonl"))
+    before = {file: file.read_bytes() for file in (tmp_path / "out" / "runs").iterdir()}
+    flags = ["--set", "methods=glocal,svm", "--set", "numRepeats=2", "--set", "scaling=none"]
+    runs = experiment(*flags, data=RELEASED / "bags.jsonl")["runs"]
+    assert ["areaUnderROC" in run["metrics"] for run in runs] == [False, True, False, False]
+    assert runs[1]["metrics"]["averagePrecision"] == pytest.approx(0.7)  # what that version found there
+    assert {file: file.read_bytes() for file in before} == before
 
 
 @pytest.mark.slow
@@ -106,11 +132,11 @@ def test_a_table_with_numeric_labels_and_no_ids(spark, experiment):
 def test_groups_and_invalid_bags(experiment, tmp_path):
     path = write(tmp_path / "sites.jsonl", site=["north", "south"] * 40)
     path.write_text(path.read_text().replace(json.dumps(BAGS[0].tolist()), "[]"))
-    flags = [*QUICK, "--set", "numFolds=2", "--set", "groupCol=site"]
+    flags = [*QUICK, "--set", "numRepeats=1", "--set", "groupCol=site"]
     assert "bag0" in experiment(*flags, data=path, status=2)
     runs = experiment(*flags, "--set", "handleInvalid=skip", "--overwrite", data=path)["runs"]
-    assert sorted(run["numSkipped"] for run in runs) == [0, 1]
-    assert [group["name"] for group in runs[0]["labelCorrelation"]["groups"]] == ["north", "south"]
+    assert runs[0]["numSkipped"] == 1
+    assert [group["name"] for group in runs[0]["residualCorrelation"]["groups"]] == ["north", "south"]
 
 
 def test_an_output_that_would_change_an_input_is_refused(experiment, tmp_path):

@@ -1,12 +1,15 @@
 """What the output folder keeps, continues from and refuses."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 from spark_miml import InputError
 from spark_miml.experiment.folder import Folder
 from spark_miml.experiment.plan import Entry
 from spark_miml.io.storage.publish import LocalFileSystem
-from spark_miml.ml import MIMLSVM
+from spark_miml.ml import MIMLSVM, MIMLGlocal
 
 ENTRY = Entry("../my svm", "svm", MIMLSVM(cost=2))
 RUN = {"method": "svm", "params": ENTRY.params, "metrics": {"coverage": 0.25}}
@@ -35,6 +38,18 @@ def test_other_data_or_params_are_refused_and_nothing_is_lost(path):
     with pytest.raises(InputError, match=r"whose gamma is unset, not 3.0"):
         opened(path).finished(Entry(ENTRY.name, "svm", MIMLSVM(cost=2, gamma=3)), 3)
     assert opened(path).finished(ENTRY, 3) == {1: RUN}
+
+
+def test_an_entry_that_the_first_version_began_keeps_that_versions_method(tmp_path, caplog):
+    released = Folder(
+        LocalFileSystem(), str(shutil.copytree(Path(__file__).with_name("released"), tmp_path / "out"))
+    )
+    entry = Entry("glocal", "glocal", MIMLGlocal(scaling="none"))
+    assert list(released.finished(entry, 2)) == [0]
+    assert (entry.params["views"], entry.params["decisionRule"]) == ("distances", "score")
+    assert "An earlier version began 'glocal'" in caplog.text
+    with pytest.raises(InputError, match="whose views is 'distances', not 'pooled'"):
+        released.finished(Entry("glocal", "glocal", MIMLGlocal(scaling="none", views="pooled")), 2)
 
 
 def test_overwriting_discards_the_runs_and_spares_the_users_files(path):

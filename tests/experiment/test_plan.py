@@ -5,18 +5,18 @@ import argparse
 import pytest
 
 from spark_miml import InputError
-from spark_miml.cli.settings import Settings
+from spark_miml.cli import settings
 from spark_miml.experiment.plan import Plan, Protocol
 
 
 def plan(*assignments, config=None, own_splits=None):
-    given = Settings.of(argparse.Namespace(config=config and str(config), set=list(assignments)))
+    given = settings.read(argparse.Namespace(config=config and str(config), set=list(assignments)))
     return Plan.of(given, own_splits)
 
 
-def test_by_default_every_method_runs_on_ten_splits_of_three_quarters():
+def test_by_default_the_usual_methods_run_on_ten_splits_of_three_quarters():
     found = plan()
-    assert [entry.name for entry in found.entries] == ["glocal", "svm", "svm+", "boost"]
+    assert [entry.name for entry in found.entries] == ["glocal", "svm", "svm+", "boost", "pooled"]
     assert found.protocol == Protocol(
         numRepeats=10, trainRatio=0.75, numFolds=None, knownRatio=1, splitSeed=0
     )
@@ -31,6 +31,15 @@ def test_a_shared_param_reaches_the_methods_that_have_it_and_a_table_wins():
     ]
 
 
+def test_pooled_keeps_its_view_unless_the_name_is_the_users_own():
+    glocal, pooled = plan("methods=glocal,pooled", "views=instances", "pooled.rank=2").entries
+    assert [(each.params["views"], each.params["rank"]) for each in (glocal, pooled)] == [
+        ("instances", None),
+        ("pooled", 2),
+    ]
+    assert plan("methods=pooled", "pooled.method=svm").entries[0].method == "svm"
+
+
 def test_a_training_file_runs_its_one_method(pytestconfig):
     config = pytestconfig.rootpath / "conf" / "default.toml"
     assert [entry.name for entry in plan(config=config).entries] == ["glocal"]
@@ -40,7 +49,9 @@ def test_a_training_file_runs_its_one_method(pytestconfig):
 @pytest.mark.parametrize(("name", "scaling"), [("scene", "minmax"), ("reuters", "unit")])
 def test_the_paper_files_hold_its_four_methods_and_our_defaults(pytestconfig, name, scaling):
     config = pytestconfig.rootpath / "conf" / f"paper-{name}.toml"
-    *paper, ours = plan(config=config).entries
+    *paper, knn, m3miml, ours = plan(config=config).entries
+    assert (knn.method, m3miml.method) == ("knn", "m3miml")
+    assert (paper[-1].params["views"], paper[-1].params["decisionRule"]) == ("distances", "score")
     assert [entry.method for entry in paper] == ["svm", "svm+", "boost", "glocal"]
     assert {entry.params["scaling"] for entry in paper} == {scaling}
     assert ours.params == plan().entries[0].params

@@ -1,9 +1,12 @@
 """The statistics, the CSV file and the report, from made-up runs."""
 
 import csv
+import importlib
 import io
 import re
+import zipfile
 from html.parser import HTMLParser
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +15,7 @@ import pytest
 from scipy import stats
 
 from spark_miml.core.metrics import METRICS
-from spark_miml.experiment import correlation
+from spark_miml.experiment import correlation, report
 from spark_miml.experiment.report import report_html
 from spark_miml.experiment.results import Results
 from spark_miml.experiment.verdict import verdict
@@ -34,7 +37,7 @@ def made_up(splits=3, scores=VALUES, ranked_bags=40):
                 **{"trainSeconds": 1.0 + at**3, "testSeconds": 0.5},
                 "metrics": dict.fromkeys(METRICS, value),
                 "params": {
-                    "views": ["pooled"] if name == "pooled" else "auto",
+                    "views": "pooled" if name == "pooled" else "auto",
                     "rank": None,
                     "labelThresholds": {NASTY: 0.5},
                 },
@@ -175,6 +178,17 @@ def test_the_report_stands_alone_and_keeps_users_text_as_text():
     assert {*LABELS, "Paired differences", "Convergence of GLOCAL", "Label correlation", "2 to 4"} <= set(
         texts
     )
+
+
+def test_the_templates_load_from_a_zip(tmp_path):
+    package = Path(report.__file__).parent
+    with zipfile.ZipFile(tmp_path / "code.zip", "w") as archive:
+        for file in (*package.glob("*.py"), *package.glob("templates/*")):
+            archive.write(file, f"zipped_report/{file.relative_to(package)}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(tmp_path / "code.zip")
+        zipped = importlib.import_module("zipped_report.page")
+        assert zipped.report_html(made_up()) == report_html(made_up())
 
 
 def test_observed_correlation_is_pearsons_over_the_known_pairs():

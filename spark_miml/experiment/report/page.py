@@ -102,7 +102,7 @@ def _settings(results: Results) -> dict[str, list[tuple[str, bool]]]:
     def cell(runs: list[Run], key: str) -> tuple[str, bool]:
         given = runs[0]["params"].get(key, "")
         if given not in (None, "auto"):
-            return ", ".join(given) if isinstance(given, list) else str(given), False
+            return str(given), False
         chosen = [run["chosen"][key] for run in runs if key in run["chosen"]]
         return _distinct(chosen) if chosen else given or "unset", True
 
