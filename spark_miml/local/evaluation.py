@@ -7,7 +7,7 @@ import numpy as np
 from spark_miml.core.data.dataset import log
 from spark_miml.core.metrics import AREA_INSTEAD, MetricSums
 from spark_miml.errors import InputError
-from spark_miml.local.labels import number_matrix, signs
+from spark_miml.local.labels import checked_weights, number_matrix, signs
 
 
 def evaluate(Y: Any, scores: Any, predictions: Any, sample_weight: Any = None) -> dict[str, float]:
@@ -55,11 +55,4 @@ def _checked(Y: Any, scores: Any, sample_weight: Any) -> tuple[np.ndarray, np.nd
         raise InputError(f"Y and scores differ in shape: {y.shape}, {scores.shape}.")
     if np.isnan(scores).any():
         raise InputError("The scores hold a NaN.")
-    if sample_weight is None:
-        return y, scores, None
-    weights = number_matrix(sample_weight, "sample_weight")
-    if weights.shape != (len(y), 1) or not (np.isfinite(weights) & (weights >= 0)).all():
-        raise InputError(
-            f"sample_weight must hold a finite number of at least 0 for each of {len(y):,} bags."
-        )
-    return y, scores, weights.ravel()
+    return y, scores, checked_weights(sample_weight, len(y))

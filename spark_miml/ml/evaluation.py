@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import compress
 from numbers import Real
 from typing import Any
 
@@ -25,6 +26,7 @@ from spark_miml.ml.columns import (
     is_scalar,
     label_field,
     label_sets,
+    refuse_indicator_vectors,
     vector_input,
     weights,
 )
@@ -157,7 +159,10 @@ def measure(
     if probability_col:
         columns["probabilities"] = vector_input(df, probability_col).values
     selected = df.select(*(value.alias(name) for name, value in columns.items()))
-    return Measurement(*metric_sums(selected, labels, areas), labels, kind)
+    sums, calibration = metric_sums(selected, labels, areas)
+    used = compress([*labels, *sorted(sums.unseen)], sums.by_label()["support"])
+    refuse_indicator_vectors(df, evaluator.getLabelCol(), used)
+    return Measurement(sums, calibration, labels, kind)
 
 
 def _label_names(evaluator: MIMLEvaluator, df: DataFrame) -> list[Any]:

@@ -30,6 +30,7 @@ def survey(spark, tmp_path_factory):
         csv.writer(file).writerows([["id", "when", "pitch", "length", *CENTRES], *survey_rows(40, 0)])
     flags = ["--label-cols", "4..5", "--order-col", "when"]
     settings = ["--set", "scaling=none", "--set", "distanceMeasure=max", "--set", "regParam=1e-4"]
+    settings += ["--set", "views=distances"]
     train = ["train", "--input", str(folder / "train.csv"), *flags, *settings]
     assert main([*train, "--model", str(folder / "model")]) == 0
     return SimpleNamespace(csv=folder / "train.csv", model=folder / "model", flags=flags, train=train)

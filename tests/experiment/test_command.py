@@ -15,7 +15,7 @@ from tests.samples import bag_frame, labelled_bags
 
 BAGS, Y = labelled_bags(80, labels=3)
 RELEASED = Path(__file__).with_name("released")  # written by version 0.1.0, less one run
-QUICK = ["--set", "methods=glocal", "--set", "scaling=none"]
+QUICK = ["--set", "methods=glocal", "--set", "scaling=none", "--set", "views=distances"]
 
 
 def write(path, rows=range(80), names=("<b>", "=sum", "山"), **more):
@@ -42,7 +42,7 @@ def experiment(spark, tmp_path, capsys):
 
 
 def assert_matches_a_plain_fit(run, train, test, y=Y):
-    model = MIMLGlocalClassifier(scaling="none").fit([BAGS[i] for i in train], y[train])
+    model = MIMLGlocalClassifier(scaling="none", views="distances").fit([BAGS[i] for i in train], y[train])
     bags, truth = [BAGS[i] for i in test], Y[test]
     ranked = truth.any(axis=1) & ~truth.all(axis=1)
     expected = label_ranking_average_precision_score(truth[ranked], model.decision_function(bags)[ranked])
@@ -88,7 +88,9 @@ def test_one_weighted_label_and_a_test_set_of_the_users_own(experiment, tmp_path
         (tmp_path / name).write_text("\n".join(lines))
     flags = ["--label-cols", "ill", "--set", "weightCol=w", "--test", tmp_path / "b.csv"]
     results = experiment(*QUICK, *flags, data=tmp_path / "a.csv")
-    model = MIMLGlocalClassifier(scaling="none").fit(BAGS[:50], Y[:50, :1], sample_weight=weights[:50])
+    model = MIMLGlocalClassifier(scaling="none", views="distances").fit(
+        BAGS[:50], Y[:50, :1], sample_weight=weights[:50]
+    )
     truth, found = {"y_true": Y[50:, 0], "sample_weight": weights[50:]}, results["runs"][0]["metrics"]
     assert results["rankedBy"] == "areaUnderROC"
     assert found["areaUnderROC"] == pytest.approx(
@@ -101,7 +103,7 @@ def test_one_weighted_label_and_a_test_set_of_the_users_own(experiment, tmp_path
 def test_every_method_on_a_split_from_a_file(experiment, tmp_path):
     roles = (f"bag{i},{'test' if i % 4 else 'train'}\n" for i in range(80))
     (tmp_path / "mine.csv").write_text("id,quarter\n" + "".join(roles))
-    quick = ["--set", "scaling=none", "--set", "boost.maxIter=2", "--set", "instancesPerRound=200"]
+    quick = [*QUICK[2:], "--set", "boost.maxIter=2", "--set", "instancesPerRound=200"]
     results = experiment(*quick, "--splits", tmp_path / "mine.csv")
     assert list(results["summary"]) == ["glocal", "svm", "svm+", "boost", "pooled"]
     assert_matches_a_plain_fit(results["runs"][0], np.arange(0, 80, 4), np.flatnonzero(np.arange(80) % 4))

@@ -59,3 +59,11 @@ def test_one_class_a_row_in_scalar_columns(spark):
     found = MIMLEvaluator(labels=names, labelCol="kind").evaluateAll(df)
     assert found["accuracy"] == pytest.approx(metrics.accuracy_score(true, scores.argmax(axis=1)))
     assert found["areaUnderROC"] == pytest.approx(metrics.roc_auc_score(np.eye(3)[true], scores))
+
+
+def test_labels_written_as_indicator_vectors_are_refused(spark):
+    rows = [([1, 0, 0], [0.9, 0.1, 0.2], [0]), ([0, 1, 1], [0.1, 0.9, 0.8], [1, 2])]
+    with pytest.raises(InputError, match="holds indicator vectors"):
+        MIMLEvaluator(labels=[0, 1, 2]).evaluate(
+            spark.createDataFrame(rows, ["labels", "rawPrediction", "prediction"])
+        )
