@@ -4,7 +4,6 @@ import gzip
 import os
 import re
 import sys
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -45,31 +44,16 @@ def hide(y: np.ndarray, known: float, seed: int) -> np.ndarray:
     return np.where(np.random.default_rng(1000 + seed).random(y.shape) < known, y, np.nan)
 
 
-def splits(name: str, known: float = 1.0) -> Iterator[tuple[list, np.ndarray, list, np.ndarray]]:
-    """Training bags and labels, then test bags and labels."""
-    if name in ("Needles", "DBpedia", "Delicious"):
-        yield from own_splits(name)
-        return
-    bags, y = load(name)
-    for seed in range(10):
-        train, test = np.split(np.random.default_rng(seed).permutation(len(bags)), [int(0.75 * len(bags))])
-        yield [bags[i] for i in train], hide(y, known, seed)[train], [bags[i] for i in test], y[test]
-
-
-def own_splits(name: str) -> Iterator[tuple[list, np.ndarray, list, np.ndarray]]:
+def split(name: str, seed: int = 0, known: float = 1.0) -> tuple[list, np.ndarray, list, np.ndarray]:
+    """Training bags and labels, then test bags and labels. DBpedia and Delicious have one split each."""
     if name == "Needles":
-        yield from ((*needles(1500, 0, seed)[:2], *needles(500, 1, seed)[:2]) for seed in range(10))
-    elif name == "DBpedia":
-        yield (*documents(name, "train"), *documents(name, "test"))
-    else:
-        bags, y = documents(name, "test")
-        train, test = delicious_split(y)
-        yield [bags[i] for i in train], y[train], [bags[i] for i in test], y[test]
-
-
-def delicious_split(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    train, test = np.split(np.random.default_rng(0).permutation(len(y)), [int(0.75 * len(y))])
-    return train, test[y[test].any(axis=1)]
+        return (*needles(1500, 0, seed)[:2], *needles(500, 1, seed)[:2])
+    if name == "DBpedia":
+        return (*documents(name, "train"), *documents(name, "test"))
+    bags, y = documents(name, "test") if name == "Delicious" else load(name)
+    train, test = np.split(np.random.default_rng(seed).permutation(len(bags)), [int(0.75 * len(bags))])
+    test = test[y[test].any(axis=1)] if name == "Delicious" else test
+    return [bags[i] for i in train], hide(y, known, seed)[train], [bags[i] for i in test], y[test]
 
 
 def needles(

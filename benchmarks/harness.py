@@ -1,10 +1,13 @@
 """What the benchmarks share: sections, timing and a Spark session."""
 
 import argparse
+import multiprocessing
 import os
+import resource
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,6 +34,16 @@ def timed(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
 
 def best_time(function: Callable[..., Any], *args: Any, repeats: int = 3) -> float:
     return min(timed(function, *args)[1] for _ in range(repeats))
+
+
+def alone(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
+    """Run in a process of its own: the result, and that process's peak memory in MB."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_peak, function, *args).result()
+
+
+def _with_peak(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
+    return function(*args), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 @contextmanager

@@ -142,7 +142,7 @@ class Model:
             )
         positions = {name: at for at, name in enumerate(self.summary.groupNames)}
         groups = np.array([positions.get(str(name), -1) for name in group_names or [None] * len(bags)])
-        return self.completion(self.calibration.logits(scores), y, groups)
+        return self.completion(scores, self.calibration, y, groups)
 
     def decide_completed(self, probabilities: np.ndarray, y: np.ndarray, settings: Settings) -> np.ndarray:
         """The mask of the labels that are known to apply, and of the unknown ones that probably do."""

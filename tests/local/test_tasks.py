@@ -109,7 +109,7 @@ def test_known_labels_help_to_complete_the_others(known):
     np.testing.assert_allclose(model.complete(new, np.nan * truth), p)
 
     correlations = model.summary_.labelCorrelations  # among the sorted labels a, b, c
-    expected = np.corrcoef((truth - p)[:, [1, 2, 0]].T)
+    expected = np.corrcoef((2 * truth - model.decision_function(new))[:, [1, 2, 0]].T)
     np.testing.assert_allclose(correlations.overall, expected, atol=0.12)
     assert correlations.byGroup.shape == (len(model.summary_.groupNames), 3, 3)
 
@@ -123,7 +123,7 @@ def test_the_correction_is_the_gaussian_conditional_mean():
         random.random((20, 6)) < 0.5,
         np.arange(20) % 3 - 1,
     )
-    found = LabelCorrelations(factors, variances, 0.2, 0.3).corrections(residuals, known, groups, 1e-12)
+    found = LabelCorrelations(factors, variances, 0.2, 0.3).corrections(residuals, known, groups)
     full = [f @ f.T + np.diag(v - (f**2).sum(axis=1)) for f, v in zip(factors, variances, strict=True)]
     for r, k, group, row in zip(residuals, known, groups, found, strict=True):
         c = full[0] if group < 0 else 0.7 * full[0] + 0.3 * full[1 + group]

@@ -127,7 +127,7 @@ def _model(
         calibration = calibrate(scores, sample, counts)
         numbered = replace(sample, groups=positions[sample.groups])
         completion = learn_completion(
-            calibration.logits(scores), numbered, len(listed), context.settings.random_state
+            scores, calibration, numbered, len(listed), context.settings.random_state
         )
     facts = facts | context.facts
     facts |= {"viewWeights": dict.fromkeys(tried, 0.0) | weights, "groupNames": listed}

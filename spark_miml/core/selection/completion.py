@@ -1,36 +1,41 @@
 """Fills in a bag's unknown labels from its known ones.
 
-What a bag tells about its labels is already in their probabilities p. What is left, the residuals y - p,
-is correlated between labels. Let C be the covariance of the held-out residuals, k the known labels and u
-the unknown ones. The best linear guess at the unknown residuals is
+What a bag tells about its labels is already in their scores s. What is left, the residuals y - s, is
+correlated between labels. Let C be the covariance of the held-out residuals, k the known labels and u the
+unknown ones. The best linear guess at the unknown residuals is
 
-    correction[u] = C[u,k] C[k,k]⁻¹ (y[k] - p[k]).
+    correction[u] = C[u,k] C[k,k]⁻¹ (y[k] - s[k]).
 
 C is kept as F Fᵀ + diag(noise), with F of bounded rank, so thousands of labels stay cheap. A group's C is
 a blend of the overall one and the group's own. How much noise is added, how much the groups count and how
-far the correction is trusted are all chosen by hiding known labels of bags that C was not estimated from.
+far the correction moves a logit are all chosen by hiding known labels of bags that C was not estimated from.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 from scipy import linalg
-from scipy.special import expit, logit
+from scipy.special import expit, log_expit, logit
 
 from spark_miml.core.data.hashing import generator
 from spark_miml.core.data.sampling import Sample
 from spark_miml.core.glocal.linear import conjugate_gradients, plus_identity
+from spark_miml.core.selection.calibration import Calibration
+from spark_miml.core.selection.logistic import non_negative_logistic
 from spark_miml.core.state import saved
 
 _MAX_RANK = 160
 _SHRINKAGES = (0.05, 0.2, 1.0, 5.0)  # noise added to each label, in units of the labels' mean variance
-_GROUP_SHARES = (0.2, 0.5)
+_GROUP_SHARES = (0.0, 0.2, 0.5)
 _FOLDS = 5
 _ENOUGH_ENTRIES = 40_000  # of held-out rows, after which no further fold is tried
 _PRIOR_ROWS = 5  # a pair of labels that few rows know together is drawn toward no covariance
-_EDGE = 0.02  # keeps the logit of a corrected probability finite
+_TRUST_PENALTY = 4.0  # against the log loss summed over the hidden entries
+_NO_LABEL = 0.02  # the least chance that a bag without any label is given
+_EDGE = 0.1  # keeps the logit of a corrected probability finite
 
 
 @saved("labelCorrelations")
@@ -68,19 +73,17 @@ class LabelCorrelations:
         unexplained = np.maximum(variances - np.einsum("ij,ij->i", factor, factor), 0)
         return factor, unexplained + self.shrinkage * variances.mean() + 1e-12
 
-    def corrections(
-        self, residuals: np.ndarray, known: np.ndarray, groups: np.ndarray, accuracy: float
-    ) -> np.ndarray:
+    def corrections(self, residuals: np.ndarray, known: np.ndarray, groups: np.ndarray) -> np.ndarray:
         out = np.zeros(residuals.shape)
         groups = groups if self.groupShare else np.full(len(groups), -1)
         for group in np.unique(groups):
             rows = groups == group
-            out[rows] = _conditional_mean(*self.covariance(group), residuals[rows], known[rows], accuracy)
+            out[rows] = _conditional_mean(*self.covariance(group), residuals[rows], known[rows])
         return out
 
 
 def _conditional_mean(
-    factor: np.ndarray, noise: np.ndarray, residuals: np.ndarray, known: np.ndarray, accuracy: float
+    factor: np.ndarray, noise: np.ndarray, residuals: np.ndarray, known: np.ndarray
 ) -> np.ndarray:
     """By Woodbury's identity it is F z, where (I + Fᵀ P F) z = Fᵀ P residuals and P = diag(known / noise)."""
     precisions = known / noise
@@ -89,7 +92,7 @@ def _conditional_mean(
         lambda z: z + ((z @ factor.T) * precisions) @ factor,
         (residuals * precisions) @ factor,
         lambda r: r @ typical,
-        reduction=accuracy,
+        reduction=1e-10,
         max_steps=500,
         by_row=True,
     )
@@ -100,18 +103,37 @@ def _conditional_mean(
 @dataclass(frozen=True)
 class Completion:
     correlations: LabelCorrelations
-    trust: float  # 0 where known labels told nothing about hidden ones
+    trust: np.ndarray  # the weight of each of `_evidence`'s terms; 0 where it told nothing
 
-    def __call__(self, logits: np.ndarray, y: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    def __call__(
+        self, scores: np.ndarray, calibration: Calibration, y: np.ndarray, groups: np.ndarray
+    ) -> np.ndarray:
         """Probabilities; 0 or 1 where known. `y` is ±1, or 0 for unknown, and a group of -1 is none."""
-        p = expit(logits)
-        corrections = self.correlations.corrections((y > 0) - p, y != 0, groups, accuracy=1e-10)
-        return np.where(y != 0, y > 0, expit(logits + self.trust * _logit_change(p, corrections)))
+        change = np.tensordot(self.trust, _evidence(self.correlations, scores, calibration, y, groups), 1)
+        return np.where(y != 0, y > 0, expit(calibration.logits(scores) + change))
 
 
-def _logit_change(p: np.ndarray, corrections: np.ndarray) -> np.ndarray:
-    before, after = (logit(_EDGE + (1 - 2 * _EDGE) * np.clip(each, 0, 1)) for each in (p, p + corrections))
-    return after - before
+def _evidence(
+    correlations: LabelCorrelations,
+    scores: np.ndarray,
+    calibration: Calibration,
+    y: np.ndarray,
+    groups: np.ndarray,
+) -> np.ndarray:
+    """3 × bags × labels: three guesses at how the known labels change a logit, all 0 where none is known."""
+    corrections = correlations.corrections(y - scores, y != 0, groups)
+    logits = calibration.logits(scores)
+    # The correction as a change of score, and as one of probability, which suits rare labels better.
+    by_score = calibration.slopes * corrections
+    before, after = (np.clip(expit(logits) + each, 0, 1) for each in (0, corrections / 2))
+    by_probability = logit(_EDGE + (1 - 2 * _EDGE) * after) - logit(_EDGE + (1 - 2 * _EDGE) * before)
+
+    # Where bags tend to have some label, the unknown ones must supply it if no known one does.
+    def log_any(among: np.ndarray) -> np.ndarray:
+        return np.log(1 + _NO_LABEL - np.exp((log_expit(-logits) * among).sum(axis=1, keepdims=True)))
+
+    by_count = log_any(np.ones(y.shape)) - np.where((y > 0).any(axis=1, keepdims=True), 0, log_any(y == 0))
+    return np.array(np.broadcast_arrays(by_score, by_probability, by_count))
 
 
 def _estimate(
@@ -130,10 +152,12 @@ def _estimate(
     return LabelCorrelations(factors, variances)
 
 
-def learn_completion(logits: np.ndarray, sample: Sample, group_count: int, seed: int) -> Completion:
-    """From the sample's held-out logits. Its groups are numbered as in the summary."""
-    p, known, truth = expit(logits), sample.known > 0, (1 + sample.targets) / 2
-    residuals = truth - p
+def learn_completion(
+    scores: np.ndarray, calibration: Calibration, sample: Sample, group_count: int, seed: int
+) -> Completion:
+    """From the sample's held-out scores. Its groups are numbered as in the summary."""
+    known, targets = sample.known > 0, sample.targets
+    residuals = targets - scores
     members = np.array(
         [np.ones(len(sample), bool), *(sample.groups == group for group in range(group_count))]
     )
@@ -147,31 +171,29 @@ def learn_completion(logits: np.ndarray, sample: Sample, group_count: int, seed:
         estimate = _estimate(residuals, known, sample.weights, members & (folds != fold))
         trials.append((estimate, np.tile(rows, 2), np.vstack([shown[rows], ~shown[rows]])))
     tried = np.concatenate([rows for _, rows, _ in trials])
-    hidden_weights = sample.known[tried] * ~np.vstack([mask for _, _, mask in trials])
+    weights = sample.known[tried] * ~np.vstack([mask for _, _, mask in trials])
+    hidden, total = weights > 0, max(weights.sum(), sample.weights.mean())
+    logits, truth = calibration.logits(scores[tried])[hidden], (1 + targets[tried][hidden]) / 2
+    penalty = _TRUST_PENALTY * sample.weights.mean() / total
 
-    def judge(shrinkage: float, share: float) -> tuple[float, float, float, float]:
-        """The hidden entries' log loss, and the settings that reach it."""
-        corrections = [
-            replace(estimate, shrinkage=shrinkage, groupShare=share).corrections(
-                residuals[rows], known[rows] & mask, sample.groups[rows], accuracy=1e-8
+    @cache
+    def judge(shrinkage: float, share: float) -> tuple[np.ndarray, float]:
+        """The best `trust`, and the hidden entries' log loss with it."""
+        evidence = [
+            _evidence(
+                replace(estimate, shrinkage=shrinkage, groupShare=share),
+                scores[rows],
+                calibration,
+                targets[rows] * mask,
+                sample.groups[rows],
             )
             for estimate, rows, mask in trials
         ]
-        hidden = hidden_weights > 0
-        change = _logit_change(p[tried], np.vstack(corrections))[hidden]
-        base, target, weights = logits[tried][hidden], truth[tried][hidden], hidden_weights[hidden]
+        x = np.concatenate(evidence, axis=1)[:, hidden]
+        trust, loss = non_negative_logistic(x, truth, weights[hidden] / total, penalty, logits)
+        return trust, round(loss, 8)
 
-        def loss(trust: float) -> float:
-            moved = base + trust * change
-            return weights @ (np.logaddexp(0, moved) - target * moved) / max(weights.sum(), 1e-300)
-
-        trusts = np.arange(0, 3.01, 0.125)
-        losses = np.array([loss(each) for each in trusts], np.float32)
-        return float(losses.min()), share, shrinkage, float(trusts[losses.argmin()])
-
-    best = min(judge(shrinkage, 0.0) for shrinkage in _SHRINKAGES)
-    if group_count > 1:
-        best = min(best, *(judge(best[2], share) for share in _GROUP_SHARES))
-    _, share, shrinkage, trust = best
+    shrinkage = min(_SHRINKAGES, key=lambda each: judge(each, 0.0)[1])
+    share = min(_GROUP_SHARES if group_count > 1 else [0.0], key=lambda each: judge(shrinkage, each)[1])
     estimate = _estimate(residuals, known, sample.weights, members)
-    return Completion(replace(estimate, shrinkage=shrinkage, groupShare=share), trust)
+    return Completion(replace(estimate, shrinkage=shrinkage, groupShare=share), judge(shrinkage, share)[0])

@@ -8,14 +8,13 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 import numpy as np
-from scipy.optimize import nnls
-from scipy.special import expit
 
 from spark_miml.core.data.sampling import Sample
-from spark_miml.core.glocal.linear import plus_identity
+from spark_miml.core.selection.logistic import non_negative_logistic
 
 _LEAST_GAIN = 0.002  # the share by which a view must lower the mix's log loss, to be worth its cost
-_LEAST_LOSS = 0.02  # a gain on a loss below this counts as a gain on this
+_LEAST_LOSS = 0.25  # of the loss without any view; a gain on a lower loss counts as a gain on this one
+_DOUBT = 0.001  # in each label, so that a view earns nothing by widening a gap that is already clear
 _MOST_ENTRIES = 300_000  # far more than five weights need
 _PENALTY = 1e-6  # keeps the weights finite where the scores separate the labels
 
@@ -24,32 +23,15 @@ class Mixer:
     def __init__(self, held_out: Mapping[str, np.ndarray], sample: Sample) -> None:
         entries = np.flatnonzero(sample.known)[:_MOST_ENTRIES]
         self._scores = {name: scores.ravel()[entries] for name, scores in held_out.items()}
-        self._truth = (1 + sample.targets.ravel()[entries]) / 2
+        self._truth = 0.5 + (0.5 - _DOUBT) * sample.targets.ravel()[entries]
         self._shares = sample.known.ravel()[entries] / sample.known.ravel()[entries].sum()
 
     def _solve(self, names: Sequence[str]) -> tuple[np.ndarray, float]:
-        """The weights and their mean log loss, by Newton's method with a non-negative step."""
+        """The weights and their mean log loss."""
         ones = np.ones(len(self._truth))
         # The intercept may have either sign, so it is the difference of two weights.
         x = np.array([*(self._scores[name] for name in names), ones, -ones])
-
-        def loss(w: np.ndarray) -> float:
-            logits = w @ x
-            return self._shares @ (np.logaddexp(0, logits) - self._truth * logits) + _PENALTY / 2 * w @ w
-
-        w = np.zeros(len(x))
-        value = loss(w)
-        for _ in range(50):
-            p = expit(w @ x)
-            gradient = x @ (self._shares * (p - self._truth)) + _PENALTY * w
-            hessian = plus_identity((x * (self._shares * p * (1 - p))) @ x.T, _PENALTY)
-            root = np.linalg.cholesky(hessian)
-            step = nnls(root.T, np.linalg.solve(root, hessian @ w - gradient))[0] - w
-            while (reached := loss(w + step)) > value + 1e-12:
-                step /= 2
-            w, value = w + step, reached
-            if np.abs(step).max() < 1e-7:
-                break
+        w, value = non_negative_logistic(x, self._truth, self._shares, _PENALTY)
         return w[:-2], value
 
     def weights(self) -> dict[str, float]:
@@ -71,7 +53,7 @@ class Mixer:
                 [each for each in kept if each != name] for name in reversed(kept)
             )  # on a tie, the later goes
             rest = min(rests, key=lambda names: loss(*names))
-            if loss(*rest) - loss(*kept) > _LEAST_GAIN * max(loss(*kept), _LEAST_LOSS):
+            if loss(*rest) - loss(*kept) > _LEAST_GAIN * max(loss(*kept), _LEAST_LOSS * loss()):
                 break
             kept = rest
         return kept if set(kept) & set(at_least_one_of) else [*kept, min(at_least_one_of, key=loss)]

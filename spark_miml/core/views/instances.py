@@ -128,7 +128,7 @@ def _loss(coefficients: np.ndarray, labels: np.ndarray, seed: int, block: Block)
         margins = y[rows] * logits
         loss += (weights[rows] * np.logaddexp(0, -margins)).sum(axis=0)
         shares *= np.repeat(-weights[rows] * y[rows] * expit(-margins), bags.sizes, axis=0)
-        gradient[:-1] += features.T @ shares
+        gradient[:-1] += (shares.T @ features).T
         gradient[-1] += shares.sum(axis=0)
     return loss, gradient
 
