@@ -114,7 +114,7 @@ def defaults() -> None:
     weights = [f"weight {view}" for view in VIEWS]
     print(aligned(["", *FIVE, *VIEWS], [[name, *mean(name, *FIVE, *weights)] for name in SETS]))
     print(
-        f"Needles: the top instance shows the hidden digit for {mean('Needles', 'top instance')[0]:.1%} of labels"
+        f"Needles: the top instance is the hidden digit {mean('Needles', 'top instance')[0]:.1%} of the time"
     )
 
 
@@ -204,9 +204,7 @@ def vectors() -> None:
     )
     for known in (1.0, 0.3):
         scores = train("vectors", singletons(x), data.hide(y > 0, known, 0)).scores(singletons(test))
-        print(
-            f"Arts, {known:.0%} known: average precision {local.evaluate(truth > 0, scores, scores > 0)[AP]:.4f}"
-        )
+        print(f"Arts, {known:.0%} known: {local.evaluate(truth > 0, scores, scores > 0)[AP]:.4f}")
 
     random = np.random.default_rng(0)
     x = random.normal(size=(200_000, 20))

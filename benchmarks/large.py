@@ -1,4 +1,4 @@
-"""Large Needles: 200 bags of digit images, 1% of them for each true label, projected to 768 float32 values."""
+"""Large Needles: 200 bags of digit images, 1% for each true label, projected to 768 float32 values."""
 
 import subprocess
 import sys

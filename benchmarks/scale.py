@@ -58,9 +58,7 @@ def measure(count: int, params: str, released: bool = False, score: bool = True)
 
 def against_the_release(params: str) -> None:
     old, new = measure(200_000, params, True), measure(200_000, params)
-    print(
-        f"training is {old['train'] / new['train']:.2f} times as fast, and scoring {old['score'] / new['score']:.2f}"
-    )
+    print("times as fast: " + ", ".join(f"{key} {old[key] / new[key]:.2f}" for key in ("train", "score")))
 
 
 def distances() -> None:
@@ -91,9 +89,7 @@ def threads() -> None:
     with threadpool_limits(1):
         training = [timed(model.set_params(n_jobs=each).fit, bags, y)[1] for each in (1, 2)]
         scoring = [best_time(model.set_params(n_jobs=each).decision_function, bags) for each in (1, 2)]
-    print(
-        f"two threads train {training[0] / training[1]:.2f} times as fast as one, and score {scoring[0] / scoring[1]:.2f}"
-    )
+    print(f"times as fast as one: train {training[0] / training[1]:.2f}, score {scoring[0] / scoring[1]:.2f}")
 
 
 def solvers() -> None:

@@ -59,7 +59,7 @@ def compare(name: str) -> tuple[float, float, float, local.MIMLGlocalClassifier]
     theirs, their_seconds = logistic(name)
     print(f"average precision {found:.4f} in {seconds:.1f} s and {peak:.0f} MB; {model.summary_.viewWeights}")
     print(
-        f"logistic regression {theirs:.4f} in {their_seconds:.2f} s; ours takes {seconds / their_seconds:.0f} times as long"
+        f"logistic {theirs:.4f} in {their_seconds:.2f} s: 1/{seconds / their_seconds:.0f} of our time"
     )
     return found, seconds, peak, model
 
@@ -79,7 +79,7 @@ def dbpedia() -> None:
     print(f"the top sentence carries its label {tops[truth > 0].mean():.1%} of the time")
     (hashed, hashed_seconds, _), hashed_peak = alone(ours, "DBpedia", 2**20)
     print(
-        f"hashed: {hashed - found:+.4f}, {hashed_seconds / seconds:.2f} times the time, {hashed_peak / peak:.2f} the memory"
+        f"hashed: {hashed - found:+.4f}, time × {hashed_seconds / seconds:.2f}", f"memory × {hashed_peak / peak:.2f}"
     )
 
 
@@ -92,9 +92,7 @@ def delicious() -> None:
         model.instance_scores([bags[document][[sentence]] for document, sentence in labelled[:, :2]])
     )
     varies = labelled[:, 2:].any(axis=0)
-    print(
-        f"AUC over {len(labelled):,} sentences: {roc_auc_score(labelled[:, 2:][:, varies], scores[:, varies]):.3f}"
-    )
+    print(f"AUC over the sentences: {roc_auc_score(labelled[:, 2:][:, varies], scores[:, varies]):.3f}")
 
 
 def pipeline() -> None:

@@ -1,11 +1,13 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import doctest
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
-from spark_miml import ml
+from spark_miml import io, local, ml
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -15,6 +17,7 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run(page, spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -31,6 +34,24 @@ def test_links_resolve(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize("package", [ml, local, io], ids=lambda package: package.__name__)
+def test_every_public_name_has_a_docstring_with_an_example(package):
+    for name in package.__all__:
+        text = getattr(package, name).__doc__
+        assert ">>>" in text or (name.endswith("Model") and "which has an example" in text), name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [f"{each.__name__}.{name}" for each in (ml, local, io) for name in each.__all__])
+def test_the_examples_in_docstrings_run(name, spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    package, _, member = name.rpartition(".")
+    found = getattr(sys.modules[package], member)
+    names = {**vars(sys.modules[found.__module__]), "spark": spark}
+    examples = doctest.DocTestParser().get_doctest(found.__doc__, names, name, None, 0)
+    assert not doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(examples).failed
 
 
 def test_every_param_is_documented():

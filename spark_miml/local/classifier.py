@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import sklearn
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import type_of_target
 
@@ -100,6 +101,14 @@ class MIMLGlocalClassifier(GlocalEstimator):
         """Label-ranking average precision over the known entries; with one label, the ROC curve's area."""
         scores = self.decision_function(bags)
         return default_score(self._in_order(Y), scores, sample_weight)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # Before 1.9, scorers such as roc_auc ask only two kinds of estimator for scores. They would read a
+        # classifier's `classes_` as exclusive classes, but take the other kind's matrix as it is.
+        if hasattr(self, "classes_") and tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 9):
+            tags.estimator_type = "outlier_detector"
+        return tags
 
     def _in_order(self, Y: Any) -> Any:
         """A DataFrame's labels, matched by name if the model's have names."""

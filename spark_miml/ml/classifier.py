@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self, TypeVar
 
 from pyspark.sql import Column, DataFrame
@@ -98,6 +99,8 @@ class ClassifierModel(ClassifierStage, BaseModel[Model]):
             group = as_text(dataset, self.getGroupCol(), required=False)
             others = [(given["labels"], sets), (given["unknown"], sets), (group, StringType())]
         outputs = predictions.columns(others[0][0] if others else None)
+        # The workers have no use for GLOCAL's factors, which can be larger than all the rest.
+        model = replace(model, summary=replace(model.summary, correlationFactors=None))
         predictor = Predictor(model, settings, fields.names)
         return self._add_columns(dataset, predictor, fields, 4 * len(model.labels), outputs, others)
 
