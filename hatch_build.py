@@ -50,9 +50,13 @@ def compile_kernel(output, flags=(), compiler=None):
         run("-shared", *flags, *objects, "-lm", "-o", output)
 
 
+def library_in_place():
+    return FOLDER / runpy.run_path(str(FOLDER / "library.py"))["library_name"](SOURCE.read_bytes())
+
+
 def build_in_place():
-    """The library beside its source, compiled unless it is up to date. Older ones are removed."""
-    library = FOLDER / runpy.run_path(str(FOLDER / "library.py"))["library_name"](SOURCE.read_bytes())
+    """Compile the library beside its source, unless it is up to date, and remove older ones."""
+    library = library_in_place()
     if not library.exists():
         unfinished = library.with_suffix(f".{os.getpid()}.so")
         compile_kernel(unfinished)
@@ -60,23 +64,30 @@ def build_in_place():
     for each in FOLDER.glob(f"{library.name.rpartition('-')[0]}-????????.so"):
         if each != library:
             each.unlink(missing_ok=True)
-    return library
 
 
 class CustomBuildHook(BuildHookInterface):
     def initialize(self, version, build_data):
         try:
-            library = build_in_place()
+            if version == "editable":
+                build_in_place()
+            else:
+                self.add_library(build_data)
         except OSError as error:
             self.app.display_warning(
                 f"Building without the C kernel, so distances will run in numpy: {error}"
             )
-            return
-        if version != "editable":
-            build_data["force_include"][str(library)] = f"{PACKAGE}/{library.name}"
-            # The library uses nothing of Python, so one wheel serves every version.
-            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-            build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+
+    def add_library(self, build_data):
+        library = library_in_place()
+        if not library.exists():  # the source folder may be read-only
+            self.scratch = tempfile.TemporaryDirectory()
+            library = Path(self.scratch.name, library.name)
+            compile_kernel(library)
+        build_data["force_include"][str(library)] = f"{PACKAGE}/{library.name}"
+        # The library uses nothing of Python, so one wheel serves every version.
+        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        build_data.update(pure_python=False, tag=f"py3-none-{platform}")
 
 
 if __name__ == "__main__":
