@@ -58,9 +58,7 @@ def compare(name: str) -> tuple[float, float, float, local.MIMLGlocalClassifier]
     (found, seconds, model), peak = alone(ours, name)
     theirs, their_seconds = logistic(name)
     print(f"average precision {found:.4f} in {seconds:.1f} s and {peak:.0f} MB; {model.summary_.viewWeights}")
-    print(
-        f"logistic {theirs:.4f} in {their_seconds:.2f} s: 1/{seconds / their_seconds:.0f} of our time"
-    )
+    print(f"logistic {theirs:.4f} in {their_seconds:.2f} s: 1/{seconds / their_seconds:.0f} of our time")
     return found, seconds, peak, model
 
 
@@ -79,7 +77,8 @@ def dbpedia() -> None:
     print(f"the top sentence carries its label {tops[truth > 0].mean():.1%} of the time")
     (hashed, hashed_seconds, _), hashed_peak = alone(ours, "DBpedia", 2**20)
     print(
-        f"hashed: {hashed - found:+.4f}, time × {hashed_seconds / seconds:.2f}", f"memory × {hashed_peak / peak:.2f}"
+        f"hashed: {hashed - found:+.4f}, time × {hashed_seconds / seconds:.2f}",
+        f"memory × {hashed_peak / peak:.2f}",
     )
 
 

@@ -44,7 +44,9 @@ def test_every_public_name_has_a_docstring_with_an_example(package):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [f"{each.__name__}.{name}" for each in (ml, local, io) for name in each.__all__])
+@pytest.mark.parametrize(
+    "name", [f"{each.__name__}.{name}" for each in (ml, local, io) for name in each.__all__]
+)
 def test_the_examples_in_docstrings_run(name, spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     package, _, member = name.rpartition(".")

@@ -16,6 +16,8 @@ from spark_miml import InputError
 from spark_miml.core.data.bags import Bags, singletons
 from spark_miml.core.data.dataset import Limits, Workers
 from spark_miml.core.data.sampling import thinned
+from spark_miml.core.data.survey import take_survey
+from spark_miml.core.selection.calibration import alignment
 from spark_miml.core.selection.mixing import Mixer
 from spark_miml.core.state import from_state, to_state
 from spark_miml.core.views.lbfgs import Search, minimise
@@ -241,3 +243,16 @@ def test_threads_and_a_full_cache_change_nothing():
     with counted.cached() as cached:
         assert [cached.fold(len, int.__add__) for _ in range(2)] == [80, 80]
     assert len(calls) == 1 + 2 * 4  # one block is kept, and the others are computed in each pass
+
+
+def test_scores_are_aligned_only_where_that_ranks_labels_better():
+    random = np.random.default_rng(0)
+    logits = random.normal(-1, 2, (1000, 6))
+    y = np.where(random.logistic(size=logits.shape) < logits, 1, -1)
+    sample, counts = sample_of(logits, y), take_survey(dataset(logits, y)).counts
+    factors, shifts = alignment(sample.x, sample, counts)
+    assert (factors == 1).all()
+    assert (shifts == 0).all()
+    shrunk = sample.x * [1, 1, 1, 1, 0.2, 0.2] + [0, 0, 0, 0, 0, -2]
+    factors, shifts = alignment(shrunk, sample, counts)
+    assert np.abs(shrunk * factors + shifts - sample.x).mean() < 0.3

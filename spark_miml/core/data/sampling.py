@@ -85,8 +85,8 @@ class Sample:
     def with_x(self, x: Any) -> Sample:
         return replace(self, x=x)
 
-    def first(self, count: int) -> Sample:
-        return Sample(*(value[:count] for value in vars(self).values()))
+    def __getitem__(self, rows: slice) -> Sample:
+        return Sample(*(value[rows] for value in vars(self).values()))
 
     def as_dataset(self) -> Dataset:
         """The sampled bags with their weights, for passes on the driver."""

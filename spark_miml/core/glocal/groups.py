@@ -38,7 +38,7 @@ class Groups:
 
 def find_groups(sample: Sample, scaler: Scaler, bag_size: int, count: int, settings: Settings) -> Groups:
     """k-medoids among the first of the sampled bags."""
-    sample = sample.first(max(_CLUSTERED_BAGS, 5 * count))
+    sample = sample[: max(_CLUSTERED_BAGS, 5 * count)]
     bags = scaler(thinned(sample.x, bag_size))
     distances = Hausdorff(bags, settings.distance)(bags).astype(np.float32)
     centres = fasterpam(np.maximum(distances, distances.T), sample.weights, count, settings.random_state)

@@ -14,14 +14,15 @@ from spark_miml.core.learners.preparation import Preparation
 from spark_miml.core.metrics import MetricSums
 from spark_miml.core.model import Model
 from spark_miml.core.params import Settings
-from spark_miml.core.selection.calibration import calibrate
+from spark_miml.core.selection.calibration import alignment, calibrate
 from spark_miml.core.selection.completion import learn_completion
 from spark_miml.core.selection.decisions import f1_thresholds
 from spark_miml.core.selection.mixing import Mixer
 from spark_miml.core.views.context import Candidate, Context, GlocalCandidate, HeadFit
 from spark_miml.core.views.mix import Mix
-from spark_miml.core.views.pooled import mean_variant
+from spark_miml.core.views.pooled import Mean, linear_variant
 from spark_miml.core.views.table import VIEWS
+from spark_miml.core.views.view import View
 
 Views = Mapping[str, Callable[[Context], Candidate]]
 
@@ -38,7 +39,7 @@ def train_on_vectors(preparation: Preparation, grid: Sequence[Settings]) -> list
     """The same for bags of one instance, which is then the feature vector."""
 
     def features(context: Context) -> Candidate:
-        variant = mean_variant(context, unit=False)
+        variant = linear_variant(context, View(preparation.scaler, Mean(context.sampled.width)))
         return GlocalCandidate(
             context, replace(variant, own_features=_distances_to_themselves(variant.sample.x))
         )
@@ -117,6 +118,9 @@ def _model(
     weights = Mixer({name: fit.held_out for name, fit in fits.items()}, sample).weights()
     used = {name: weight for name, weight in weights.items() if weight > 0}
     scores = np.sum([weight * fits[name].held_out for name, weight in used.items()], axis=0)
+    # A lone view, such as the paper's, is left exactly as it is.
+    factors, shifts = alignment(scores, sample, counts) if len(tried) > 1 else (1.0, 0.0)
+    scores = scores * factors + shifts
     facts = fits[max(fits, key=lambda name: (bool(fits[name].facts), weights[name]))].facts
 
     # The summary lists only the groups that have labelled rows, and completion numbers them as it does.
@@ -132,7 +136,7 @@ def _model(
     facts = facts | context.facts
     facts |= {"viewWeights": dict.fromkeys(tried, 0.0) | weights, "groupNames": listed}
     model = preparation.model(
-        Mix({name: fits[name].head for name in used}, used, counts.means),
+        Mix({name: fits[name].head for name in used}, used, counts.means, factors, shifts),
         facts | {"labelCorrelations": completion.correlations},
         calibration=calibration,
         completion=completion,

@@ -23,6 +23,7 @@ from spark_miml.errors import InputError
 
 _FEWEST_MEASURED = 1000  # the floor of the sample whose features are measured, however wide the instances
 _TRIAL_MEDOIDS = 300  # enough to tell the scalings apart
+_NEARLY_AS_GOOD = 0.01  # more error, as a share
 _TRIAL_WIDTH = 2048  # up to which `auto` tries the scalings whose cost grows faster than the values
 
 
@@ -67,14 +68,21 @@ class Preparation:
             return self.sample
         return self.surveyed.fetch_affordable(self.surveyed.survey.bags.first(SAMPLED_BAGS), labelled=False)
 
-    @cached_property
+    @property
     def scaler(self) -> Scaler:
-        """For `auto`, the one that gives ridge regression on distances the lowest leave-one-out error."""
+        return self.scalers[0]
+
+    @cached_property
+    def scalers(self) -> list[Scaler]:
+        """For `auto`, the best, and then any that are nearly as good.
+
+        They are judged by the leave-one-out error of ridge regression on distances to a few sampled bags.
+        """
         if self.settings.scaling == "none":
-            return Scaler("none")
+            return [Scaler("none")]
         data = self.any_sample.as_dataset()
         if self.settings.scaling != "auto":
-            return SCALINGS[self.settings.scaling].fit(data)
+            return [SCALINGS[self.settings.scaling].fit(data)]
         sample, size, distance = (
             self.sample,
             medoid_size(self.surveyed, self.settings),
@@ -96,7 +104,9 @@ class Preparation:
         self.scaling_errors = {
             each.scaling: value for each, value in zip(scalers, errors.tolist(), strict=True)
         }
-        return scalers[np.argmax(errors <= errors.min() * (1 + 1e-5))]  # on a tie, the simplest
+        excess = errors / max(errors.min(), 1e-300) - 1
+        order = np.argsort(excess.round(5), kind="stable")  # on a tie, the simplest
+        return [scalers[i] for i in order if excess[i] <= _NEARLY_AS_GOOD]
 
     def _candidate_scalings(self) -> list[str]:
         survey, form, counts = self.surveyed.survey, self.surveyed.form, self.counts

@@ -11,9 +11,11 @@ from scipy.special import expit, logit
 
 from spark_miml.core.data.sampling import Sample
 from spark_miml.core.data.survey import Counts
+from spark_miml.core.selection.leave_out import batch_precisions, is_clear_gain
 from spark_miml.core.state import saved
 
 _PRIOR_PRECISION = 2.0  # on a slope's distance from the common one
+_FEWEST_ROWS = 100  # for `alignment`
 _LEAST_SLOPE = 0.01  # a higher score never means a lower probability
 
 
@@ -27,11 +29,13 @@ class Calibration:
         return self.slopes * scores + self.offsets
 
 
-def calibrate(scores: np.ndarray, sample: Sample, counts: Counts) -> Calibration:
-    """From the sample's held-out scores."""
+def calibrate(scores: np.ndarray, sample: Sample, counts: Counts | None = None) -> Calibration:
+    """From the sample's held-out scores. Without `counts`, the labels' frequencies are the sample's."""
     unit = min(1.0, sample.weights.mean())  # weights that are all small are no less evidence
     known, applies = sample.known / unit, sample.positives / unit
-    positives, negatives = counts.positives / unit, counts.negatives / unit
+    positives, negatives = applies.sum(axis=0), (known - applies).sum(axis=0) + 1e-9
+    if counts:
+        positives, negatives = counts.positives / unit, counts.negatives / unit
     # Platt's soft targets keep everything finite when the scores separate the classes.
     high, low = (positives + 1) / (positives + 2), 1 / (negatives + 2)
     targets = applies * high + (known - applies) * low
@@ -71,3 +75,25 @@ def calibrate(scores: np.ndarray, sample: Sample, counts: Counts) -> Calibration
         if np.abs(step).max() < 1e-8:
             break
     return Calibration(slopes / spreads, offsets - slopes * means / spreads)
+
+
+def alignment(scores: np.ndarray, sample: Sample, counts: Counts) -> tuple[np.ndarray, np.ndarray]:
+    """For each label, a factor and a shift after which equal scores mean equal probabilities.
+
+    One ridge weight for all labels shrinks the predictable ones too much, which spoils their ranking within
+    a bag. But rare labels' curves are noisy, so scores stay as they are unless the gain is clear.
+    """
+    factors, shifts = np.ones(scores.shape[1]), np.zeros(scores.shape[1])
+    if len(sample) < _FEWEST_ROWS or len(counts.varying) < 2:
+        return factors, shifts
+    logits, halves = np.empty(scores.shape), (slice(0, None, 2), slice(1, None, 2))
+    for fitted, tried in (halves, halves[::-1]):
+        logits[tried] = calibrate(scores[fitted], sample[fitted]).logits(scores[tried])
+    if is_clear_gain(batch_precisions(sample, logits) - batch_precisions(sample, scores)):
+        curves, varying = calibrate(scores, sample, counts), counts.varying
+        slope, offset = np.median(curves.slopes[varying]), np.median(curves.offsets[varying])
+        factors[varying], shifts[varying] = (
+            curves.slopes[varying] / slope,
+            (curves.offsets[varying] - offset) / slope,
+        )
+    return factors, shifts

@@ -169,13 +169,12 @@ class LeaveOut:
 
         @cache
         def precisions(i: int) -> np.ndarray:
-            return _batch_precisions(self._sample, self.scores(ridges[i]))
+            return batch_precisions(self._sample, self.scores(ridges[i]))
 
         for step in (-2, 2):
             while 0 <= best + step < len(ridges) and precisions(best + step).sum() > precisions(best).sum():
                 best += step
-        gains = precisions(best) - precisions(start)
-        return ridges[best if gains.mean() > 3 * gains.std(ddof=1) / np.sqrt(_BATCHES) else start]
+        return ridges[best if is_clear_gain(precisions(best) - precisions(start)) else start]
 
     def scores(self, ridge: float) -> np.ndarray:
         """Rows × labels: the held-out scores. Only those of known entries mean something."""
@@ -198,7 +197,7 @@ def first_rows_are_features(rows: int, features: int) -> np.ndarray:
     return np.append(np.arange(features), np.full(rows - features, -1))
 
 
-def _batch_precisions(sample: Sample, scores: np.ndarray) -> np.ndarray:
+def batch_precisions(sample: Sample, scores: np.ndarray) -> np.ndarray:
     """The average precision of each of some batches of rows; zeros if too few rows have labels to rank."""
     signs = np.sign(sample.targets).astype(np.int8)
     ranked = np.flatnonzero((signs > 0).any(axis=1) & (signs < 0).any(axis=1))
@@ -210,6 +209,11 @@ def _batch_precisions(sample: Sample, scores: np.ndarray) -> np.ndarray:
         for rows in np.array_split(ranked, _BATCHES)
     )
     return np.array([each.metrics()["averagePrecision"] for each in sums])
+
+
+def is_clear_gain(by_batch: np.ndarray) -> bool:
+    """Whether the mean gain is more than three standard errors."""
+    return bool(by_batch.mean() > 3 * by_batch.std(ddof=1) / np.sqrt(len(by_batch)))
 
 
 def _centred_kernel(kernel: np.ndarray, shares: np.ndarray) -> np.ndarray:

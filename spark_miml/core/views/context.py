@@ -139,7 +139,7 @@ class Variant:
     def trial_error(self) -> float:
         """The leave-one-out error on the first rows of the sample."""
         own = None if self.own_features is None else self.own_features[:_TRIAL_ROWS]
-        return LeaveOut(replace(self, sample=self.sample.first(_TRIAL_ROWS)).features(), own).lowest_error
+        return LeaveOut(replace(self, sample=self.sample[:_TRIAL_ROWS]).features(), own).lowest_error
 
 
 class GlocalCandidate:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -42,6 +42,8 @@ class Mix:
     heads: dict[str, Head]
     weights: dict[str, float]  # they sum to 1
     means: np.ndarray  # each label's mean as ±1: the score of a bag that tells nothing
+    factors: Any = 1.0  # by label; with the shifts, they make the labels' scores comparable
+    shifts: Any = 0.0
 
     @property
     def values_per_bag(self) -> int:
@@ -58,6 +60,7 @@ class Mix:
 
     def _scores(self, batch: Batch) -> np.ndarray:
         # Measured from the means, so that a constant label scores exactly ±1.
-        return self.means + sum(
+        mixed = sum(
             self.weights[name] * (head.scores(batch) - self.means) for name, head in self.heads.items()
         )
+        return (self.means + mixed) * self.factors + self.shifts

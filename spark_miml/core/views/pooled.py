@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from spark_miml.core.data.bags import Bags
+from spark_miml.core.data.bags import Bags, singletons
 from spark_miml.core.distances import Manhattan
 from spark_miml.core.selection.leave_out import first_rows_are_features
 from spark_miml.core.state import saved
 from spark_miml.core.views.context import Context, GlocalCandidate, Variant
-from spark_miml.core.views.scaling import QuantileScaler, unit_rows
+from spark_miml.core.views.scaling import QuantileScaler, Scaler, unit_rows
 from spark_miml.core.views.view import View, means_without_each, typical
 
 _MOST_LANDMARKS = 2000
@@ -24,20 +24,37 @@ _WIDEST = 2048  # instances for which the statistics are tried beside the mean
 @saved("mean")
 @dataclass(frozen=True)
 class Mean:
-    """The bag's mean instance, which stays sparse. With `unit` it has length 1, like a text's TF-IDF."""
+    """The bag's mean instance, which is sparse if the instances are."""
 
     width: int
-    unit: bool = False
 
     def __call__(self, bags: Bags) -> Any:
-        return self._finished(_means(bags, bags.instances))
+        return _by_rows(_means(bags, bags.instances))
 
     def without_each(self, bags: Bags) -> Any:
-        return self._finished(means_without_each(bags, _means(bags, bags.instances), bags.instances))
+        return _by_rows(means_without_each(bags, self(bags), bags.instances))
 
-    def _finished(self, means: Any) -> Any:
-        means = sparse.csr_array(means) if sparse.issparse(means) else means
-        return unit_rows(means) if self.unit else means
+
+@saved("document")
+@dataclass(frozen=True)
+class Document:
+    """A sparse bag's instances added up, and only then scaled, to length 1: with `tfidf`, a text's TF-IDF."""
+
+    width: int
+    scaler: Scaler
+
+    def __call__(self, bags: Bags) -> Any:
+        return self._scaled(bags.sums(bags.instances))
+
+    def without_each(self, bags: Bags) -> Any:
+        return self._scaled(bags.sums(bags.instances)[bags.owners] - bags.instances)
+
+    def _scaled(self, sums: Any) -> Any:
+        return unit_rows(self.scaler(singletons(sums)).instances)
+
+
+def _by_rows(matrix: Any) -> Any:
+    return sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix
 
 
 @saved("pooledDistances")
@@ -108,19 +125,24 @@ def _lowest_of_others(bags: Bags, x: np.ndarray) -> np.ndarray:
     return np.where(alone, _extreme(np.minimum, bags, np.where(alone, np.inf, x))[bags.owners], lowest)
 
 
-def mean_variant(context: Context, unit: bool) -> Variant:
-    surveyed = context.preparation.surveyed
-    view = View(context.preparation.scaler, Mean(surveyed.form.width, unit))
+def linear_variant(context: Context, view: View) -> Variant:
+    """For a view whose features are those of the instances."""
     context.plans(view.measure.width)  # refuses before the work
-    values = min(view.measure.width, context.counts.bag_size * surveyed.instance_bytes / 8)
+    values = min(
+        view.measure.width, context.counts.bag_size * context.preparation.surveyed.instance_bytes / 8
+    )
     return Variant(view, context.measured(view, values))
 
 
 def pooled(context: Context) -> GlocalCandidate:
-    """The mean of the scaled instances, or their statistics under a Laplacian kernel."""
-    form, scaler = context.preparation.surveyed.form, context.preparation.scaler
-    variants, width = [mean_variant(context, unit=form.sparse)], form.width
-    if not form.sparse and width <= _WIDEST:
+    """Sparse bags as documents; dense ones as their mean, or as their statistics under a Laplacian kernel."""
+    form, scaler, width = context.preparation.surveyed.form, context.preparation.scaler, context.sampled.width
+    if form.sparse:
+        return GlocalCandidate(
+            context, linear_variant(context, View(Scaler("none"), Document(width, scaler)))
+        )
+    variants = [linear_variant(context, View(scaler, Mean(width)))]
+    if width <= _WIDEST:
         sample = context.measured(lambda bags: statistics(scaler(bags)), 2 * width)
         ranks = QuantileScaler.of(sample.x, sample.weights)
         count = int(min(_MOST_LANDMARKS, _LANDMARK_VALUES // (4 * width)))

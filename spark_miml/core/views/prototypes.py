@@ -44,7 +44,7 @@ def median_distance(prototypes: Bags) -> float:
 
 def prototypes(context: Context) -> GlocalCandidate:
     """The bag's largest exp(-γ d²/m²) for γ = 2 or 6, or its mean for γ = 6; m is the median distance."""
-    scaler = context.preparation.scaler
+    scaler = context.preparation.scalers[:2][-1]  # a close second scaling adds more to the mix than the first
     count = int(np.clip(reference_budget(context.preparation.surveyed), _FEWEST, _MOST))
     points = scaler(singletons(context.instances(count)))
     context.plans(len(points))
