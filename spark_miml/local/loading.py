@@ -1,22 +1,117 @@
-"""Opens saved models without Spark."""
+"""Opens saved models without Spark, alone or inside the folder of a pipeline or a tuner."""
 
+import json
 import os
-from pathlib import Path
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
 
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.pipeline import make_pipeline
+
+from spark_miml.core.learners.instance_scaler import InstanceScaling
+from spark_miml.core.state import from_state
 from spark_miml.errors import InputError
-from spark_miml.io.storage.model_format import read_stage
-from spark_miml.io.storage.publish import LocalFileSystem, locate
-from spark_miml.local.classifier import BagClassifier, MIMLGlocalClassifier, classifier_from
-from spark_miml.local.estimator import STAGE
+from spark_miml.io.storage.model_folder import PACKAGE, latest_metadata
+from spark_miml.io.storage.model_format import SavedStage, load_stage, local_folder
+from spark_miml.local.classifier import classifier_from
+from spark_miml.local.estimator import STAGE, _packed
+
+_SCALER, _ASSEMBLER = "InstanceScalerModel", "BagAssembler"
+_TUNERS = ("CrossValidatorModel", "TrainValidationSplitModel")
 
 
-def load_model(path: str | os.PathLike[str]) -> MIMLGlocalClassifier | BagClassifier:
-    """Open a saved `MIMLGlocalModel`, whether Spark or `MIMLGlocalClassifier` wrote it."""
-    path = os.path.expanduser(path)
-    found = Path(locate(LocalFileSystem(), path))
-    if not found.exists():
-        raise InputError(f"There is no model at {path}.")
-    saved = read_stage(found, path)
-    if saved.name != STAGE or saved.state is None:
-        raise InputError(f"{path} holds a {saved.name}, not a {STAGE}.")
-    return classifier_from(saved)
+def load_model(path: str | os.PathLike[str]) -> Any:
+    """Open a saved `MIMLGlocalModel`, whether Spark or `local` wrote it.
+
+    Parameters
+    ----------
+    path : the model's folder, or that of a `PipelineModel`, `CrossValidatorModel` or
+        `TrainValidationSplitModel`. Before the classifier, a pipeline may have a `BagAssembler`, which is
+        passed over since the input here is bags, and any `InstanceScalerModel`s.
+
+    Returns
+    -------
+    A `MIMLGlocalClassifier`, or a `BagClassifier` for one class a bag. With scalers, a scikit-learn
+    `Pipeline` whose last step is that classifier.
+
+    Examples
+    --------
+    >>> from spark_miml.local import BagClassifier
+    >>> bags = [[[i % 2 * 5.0, i / 50]] for i in range(20)]
+    >>> BagClassifier().fit(bags, ["quiet", "loud"] * 10).save("sounds")
+    >>> load_model("sounds").predict([[[5.0, 0.1]]]).tolist()
+    ['loud']
+    """
+    return estimator_of(applicable_stages(saved_stages(os.fspath(path))))
+
+
+def saved_stages(path: str) -> Iterator[tuple[str, SavedStage]]:
+    """Each stage under `path`, in order, with its folder. Of a stage that is not ours, only the name."""
+    folder = local_folder(path)
+    try:
+        metadata = json.loads(latest_metadata(folder) or b"")
+        name, uid, params = metadata["class"], metadata["uid"], metadata["paramMap"]
+    except (OSError, ValueError, TypeError, KeyError):
+        name = PACKAGE  # load_stage says what is wrong
+    if name.startswith(PACKAGE):
+        yield path, load_stage(folder)
+    elif name.endswith(_TUNERS):
+        yield from saved_stages(posixpath.join(path, "bestModel"))
+    elif name.endswith(".PipelineModel"):
+        digits = len(str(len(params["stageUids"])))
+        for number, stage in enumerate(params["stageUids"]):
+            yield from saved_stages(posixpath.join(path, "stages", f"{number:0{digits}}_{stage}"))
+    else:
+        yield path, SavedStage(name, uid, {}, {}, None)
+
+
+def applicable_stages(found: Iterable[tuple[str, SavedStage]]) -> list[SavedStage]:
+    """The scalers that feed the classifier, then the classifier. Any other stage is refused by name."""
+    stages = list(found)
+    if len(stages) == 1 and stages[0][1].name != STAGE:
+        raise InputError(f"{stages[0][0]} holds a {stages[0][1].name}, not a {STAGE}.")
+    for position, (place, stage) in enumerate(stages):
+        allowed = [STAGE] if position == len(stages) - 1 else [_SCALER] if position else [_SCALER, _ASSEMBLER]
+        if stage.name not in allowed:
+            classifier = next((where for where, each in stages if each.name == STAGE), None)
+            hint = f" The classifier alone is {classifier}." if classifier else ""
+            raise InputError(f"The stage {place} is a {stage.name}, which only Spark can apply there.{hint}")
+    if not stages:
+        raise InputError("The pipeline has no stages.")
+    chain = [stages[-1][1]]
+    wanted = _param(chain[0], "bagCol")
+    for _, stage in reversed(stages[:-1]):
+        if stage.name == _SCALER and _param(stage, "outputCol") == wanted:
+            chain.insert(0, stage)
+            wanted = _param(stage, "inputCol")
+    return chain
+
+
+def estimator_of(stages: Sequence[SavedStage]) -> Any:
+    *scalers, last = stages
+    classifier = classifier_from(last)
+    return make_pipeline(*map(FittedScaler, scalers), classifier) if scalers else classifier
+
+
+class FittedScaler(TransformerMixin, BaseEstimator):
+    """An `InstanceScalerModel` as a step of a scikit-learn pipeline. `fit` changes nothing."""
+
+    def __init__(self, saved: SavedStage) -> None:
+        self.saved = saved
+
+    def __repr__(self, N_CHAR_MAX: int = 0) -> str:
+        return f"FittedScaler({self.saved.uid})"
+
+    def fit(self, bags: Iterable[Any], y: Any = None) -> Self:
+        return self
+
+    def transform(self, bags: Iterable[Any]) -> list[Any]:
+        assert self.saved.state
+        scale: InstanceScaling = from_state(self.saved.state["model"])
+        pieces = _packed(bags, scale.form.input_width, self.saved.state["featureNames"])
+        return [bag for piece in pieces for bag in scale(piece).to_list()]
+
+
+def _param(stage: SavedStage, name: str) -> Any:
+    return (stage.default_params | stage.params).get(name, "bag")  # a model from `local` has no column names

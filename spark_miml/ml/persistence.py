@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Self
 
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
@@ -36,6 +37,13 @@ class Persistent(StageParams, MLWritable, MLReadable[Any]):
     def load(cls, path: str) -> Self:
         return cls.read().load(path)
 
+    def _to_saved(self) -> SavedStage:
+        params, defaults = (
+            {param.name: value for param, value in each.items()}
+            for each in (self._paramMap, self._defaultParamMap)
+        )
+        return SavedStage(self._saved_name(), self.uid, params, defaults, self._to_state())
+
     @classmethod
     def _from_saved(cls, saved: SavedStage, path: str) -> Self:
         if saved.name != cls._saved_name():
@@ -67,14 +75,8 @@ class _Writer(MLWriter):
 
     def save(self, path: str) -> None:
         """MLWriter's own `save` would delete the old model first."""
-        stage, path = self._stage, str(path)
-        params, defaults = (
-            {p.name: v for p, v in each.items()} for each in (stage._paramMap, stage._defaultParamMap)
-        )
-        saved = SavedStage(
-            stage._saved_name(), stage.uid, params, defaults, stage._to_state(), self.sparkSession.version
-        )
-        save_stage(saved, _folder(self.sparkSession, path), self.shouldOverwrite)
+        saved = replace(self._stage._to_saved(), spark_version=self.sparkSession.version)
+        save_stage(saved, _folder(self.sparkSession, str(path)), self.shouldOverwrite)
 
     def saveImpl(self, path: str) -> None:
         self.save(path)

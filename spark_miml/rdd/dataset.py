@@ -29,9 +29,6 @@ class RowChecksum(NamedTuple):
         return RowChecksum(self.rows + other.rows, (self.checksum + other.checksum) % 2**64)
 
 
-Receipt = RowChecksum
-
-
 class _ChecksumFilter:
     """Passes a partition's blocks on, and adds up the checksums that lie between them."""
 

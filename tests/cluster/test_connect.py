@@ -43,7 +43,7 @@ scored = MIMLGlocalModel.load(f"{folder}/model").transform(df)
 scored.select("id", "rawPrediction").write.parquet(f"{folder}/scores")
 found["precision"] = MIMLEvaluator().evaluate(scored)
 
-small, stage = df.where("id < 80"), MIMLGlocal(numMedoids=8, scaling="none")
+small, stage = df.where("id < 80"), MIMLGlocal(numMedoids=8, scaling="none", views="distances")
 grid = ParamGridBuilder().addGrid(stage.regParam, [1e9, 0.1]).build()
 tuner = TrainValidationSplit(
     estimator=Pipeline(stages=[stage]), estimatorParamMaps=grid, evaluator=MIMLEvaluator(), seed=0

@@ -25,7 +25,7 @@ def contents(path):
     return {file.name: file.read_text() for file in Path(str(path).removeprefix("file:")).iterdir()}
 
 
-@pytest.fixture(params=["local", "hadoop"])
+@pytest.fixture(params=["local", pytest.param("hadoop", marks=pytest.mark.spark)])
 def fs(request, tmp_path):
     if request.param == "local":
         return LocalFileSystem()

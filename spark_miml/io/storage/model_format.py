@@ -97,18 +97,6 @@ def local_folder(path: str | Path) -> FilesFolder:
     return FilesFolder(LocalFileSystem(), str(path))
 
 
-def write_stage(stage: SavedStage, folder: Path) -> None:
-    """Write to a new folder on this machine."""
-    save_stage(stage, local_folder(folder), overwrite=False)
-
-
-def read_stage(folder: Path, shown: str) -> SavedStage:
-    """Read a folder on this machine. Messages call it `shown`."""
-    source = local_folder(folder)
-    source.path = shown
-    return load_stage(source)
-
-
 def is_saved_stage(fs: Files, path: str) -> bool:
     """For `check_target`. Raises InputError, with the cause, if `path` holds more than one of our stages."""
     replaceable_files(FilesFolder(fs, path), overwrite=True)
