@@ -42,8 +42,7 @@ class _Task(_Structure):
     _fields_ = (
         *_fields(ctypes.c_int64, "measure only_missing"),
         ("gamma", ctypes.c_double),
-        ("out", ctypes.c_void_p),
-        ("missing", ctypes.c_int64),
+        *_fields(ctypes.c_void_p, "out missing"),
     )
 
 
@@ -130,13 +129,15 @@ class DenseLayout:
         self._layout, _, instances = _lay_out(bags, kernel, bits, bags.width)
         _call(kernel.function("pack", bits), _dense_bags(bags), instances, self._layout)
 
-    def fill(
-        self, out: np.ndarray, bags: Bags, measure: str, gamma: float, only_missing: bool = False
-    ) -> bool:
-        """Compute `out`, or only its NaN. True if NaN are left, for pairs that float32 cannot tell apart."""
-        task = _Task(MEASURES.index(measure), only_missing, gamma, out)
+    def fill(self, out: np.ndarray, bags: Bags, measure: str, gamma: float, only: Any = None) -> np.ndarray:
+        """Compute `out`, and return which rows hold NaN for pairs that float32 cannot tell apart.
+
+        Given such rows as `only`, compute just their NaN.
+        """
+        missing = np.zeros(len(bags), bool) if only is None else only
+        task = _Task(MEASURES.index(measure), only is not None, gamma, out, missing)
         _call(self._function, task, _dense_bags(bags), self._layout)
-        return bool(task.missing)
+        return missing
 
 
 class SparseLayout:

@@ -1,8 +1,9 @@
 /* Distances between bags, fused: a tile of distances between instances is reduced while it is in registers.
  *
- * Each vector lane holds one reference bag, so every minimum and sum is lane-wise. The bags that share a vector
- * are a group, and slot s of a group is their s-th instances. A large bag is instead spread over all lanes of
- * its own group. compiled.py makes this layout, and hausdorff.py defines p and q.
+ * Each vector lane holds one reference bag, so every minimum and sum is lane-wise. The bags that share a
+ * vector are a group, and slot s of a group is their s-th instances. A large bag is instead spread over all
+ * lanes of its own group. compiled.py makes this layout, and hausdorff.py defines p and q. Ranges such as
+ * "first to last" leave out their end.
  *
  * Dense distances are sums over differences, in a fixed order. So equal instances are at exactly 0, and the
  * value for two bags depends on those two alone.
@@ -112,7 +113,7 @@ typedef struct {
     int64_t count, width, is_float64;
     const int64_t *offsets;          /* bag i is instances offsets[i] to offsets[i + 1] */
     const void *values;              /* instances x width; if sparse, the non-zeros */
-    const int64_t *starts, *indices; /* if sparse: each instance's first non-zero, and the non-zeros' features */
+    const int64_t *starts, *indices; /* if sparse: each instance's first non-zero; the features */
 } Bags;
 
 typedef struct {
@@ -129,8 +130,8 @@ typedef struct {
 typedef struct {
     int64_t measure, only_missing; /* with only_missing, only the NaN in `out` are computed */
     double gamma;
-    double *out;     /* bags x reference bags */
-    int64_t missing; /* set if float32 was too coarse for some pairs, which are left as NaN */
+    double *out;      /* bags x reference bags */
+    uint8_t *missing; /* bags: set where float32 was too coarse for some pairs, which are left as NaN */
 } Task;
 
 int EXPORTED(lanes)(void) { return LANES; }
@@ -181,16 +182,17 @@ INLINE void finish(int measure, Task *task, const Bags *bags, int64_t bag, doubl
 
     if (BITS == 32) {
         /* Moving instances by e moves a Hausdorff distance by at most e, an L1 distance by e sqrt(width), and
-         * the Gaussian kernel by e sqrt(gamma). Half of the promised 1e-6 is left for the arithmetic. */
+         * the Gaussian kernel by e sqrt(gamma). A value is trusted if that is at most 5e-7 of its scale. */
         double gain = 2e6 * sqrt(measure == GAUSSIAN ? task->gamma : measure == MANHATTAN ? bags->width : 1);
         vector scale = measure == GAUSSIAN ? splat(1) : extreme;
         if (measure == AVERAGE) EACH_LANE scale[lane] = values[lane];
         mask trusted = ((layout->errors[group] + (real)error) * (real)gain <= scale) & (scale < INFINITY);
         if (!all(trusted)) {
             for (int lane = 0; lane < LANES; lane++) values[lane] = trusted[lane] ? values[lane] : NAN;
-            task->missing = 1;
+            task->missing[bag] = 1;
         }
     }
+    /* Writes go down the rows, a pattern that the processor does not foresee. The next group's lie here. */
     __builtin_prefetch(out + columns[0] + LANES, 1), __builtin_prefetch(out + columns[0] + LANES + 8, 1);
     if (layout->in_order[group] && !task->only_missing) EACH_LANE out[columns[0] + lane] = values[lane];
     else
@@ -262,7 +264,7 @@ typedef struct {
 } Chunk;
 
 /* The squared distances, or the L1 distances, from ROWS instances to one slot, over `count` features. */
-INLINE void sum_features(int measure, const real *rows, const vector *slot, int64_t count, vector tile[ROWS]) {
+INLINE void sum_features(int measure, const real *rows, const vector *slot, int64_t count, vector *tile) {
     UNROLLED for (int r = 0; r < ROWS; r++) {
         vector difference = slot[0] - rows[r];
         tile[r] = measure == MANHATTAN ? magnitude(difference) : difference * difference;
@@ -308,18 +310,21 @@ INLINE vector sweep_slot(int measure, Chunk *chunk, int64_t first, int64_t last,
     return q;
 }
 
-/* The chunk's bags `from` to `to` against one group. */
+/* The chunk's bags `from` to `to` against one group. Other bags that share their first or last tile gather
+ * values too, which nothing reads. */
 INLINE void sweep_group(int measure, Task *task, const Bags *bags, Chunk *chunk, int64_t from, int64_t to,
                         const Layout *layout, int64_t group) {
     const int64_t *offsets = bags->offsets + chunk->first_bag;
     int resumes = offsets[from] < chunk->first, ends = offsets[to] <= chunk->first + chunk->size;
-    int64_t first = resumes ? 0 : offsets[from] - chunk->first, last = ends ? offsets[to] - chunk->first : chunk->size;
+    int64_t first = resumes ? 0 : offsets[from] - chunk->first;
+    int64_t last = ends ? offsets[to] - chunk->first : chunk->size;
     int needs_p = measure == AVERAGE || measure == MAX; /* the smallest q is also the smallest p */
     for (int64_t b = from; b < to; b++)
         chunk->totals[b] = resumes ? chunk->carried_totals[group] : empty_total(measure);
     for (int64_t i = first; i < last && needs_p; i++) chunk->p[i] = splat(INFINITY);
 
-    for (int64_t start = layout->first_slots[group], slot = start; slot < layout->first_slots[group + 1]; slot++) {
+    int64_t start = layout->first_slots[group];
+    for (int64_t slot = start; slot < layout->first_slots[group + 1]; slot++) {
         vector q = sweep_slot(measure, chunk, first, last, layout->points + slot * bags->width, bags->width,
                               layout->filled[group] > (real)(slot - start), task->gamma,
                               resumes ? chunk->carried_q[slot] : splat(INFINITY));
@@ -337,9 +342,16 @@ INLINE void sweep_group(int measure, Task *task, const Bags *bags, Chunk *chunk,
 
 static int is_wanted(const Task *task, const Layout *layout, int64_t bag, int64_t group) {
     if (!task->only_missing) return 1;
+    if (!task->missing[bag]) return 0;
     const int64_t *columns = layout->columns + group * LANES;
+    const double *out = task->out + bag * layout->count;
+    if (BITS == 64 && layout->in_order[group]) {
+        vector values;
+        memcpy(&values, out + columns[0], sizeof values);
+        return !all(values >= 0);
+    }
     for (int lane = 0; lane < LANES && columns[lane] >= 0; lane++)
-        if (isnan(task->out[bag * layout->count + columns[lane]])) return 1;
+        if (isnan(out[columns[lane]])) return 1;
     return 0;
 }
 
@@ -358,7 +370,8 @@ static void sweep_chunk(Task *task, const Bags *bags, Chunk *chunk, const Layout
     for (int64_t group = 0; group < layout->groups; group++)
         for (int64_t from = 0, to; from < chunk->bags; from = to + 1) {
             for (to = from; to < chunk->bags && is_wanted(task, layout, chunk->first_bag + to, group);) to++;
-            if (to > from) WITH_MEASURE(task->measure, sweep_group, task, bags, chunk, from, to, layout, group)
+            if (to == from) continue;
+            WITH_MEASURE(task->measure, sweep_group, task, bags, chunk, from, to, layout, group)
         }
 }
 
@@ -372,6 +385,7 @@ int EXPORTED(dense)(Task *task, const Bags *bags, const Layout *layout) {
     int allocated = chunk.rows && chunk.carried_q && chunk.carried_totals;
     for (int64_t from = 0, to; from < bags->count && allocated; from = to) {
         for (to = from + 1; to < bags->count && offsets[to + 1] - offsets[from] <= limit;) to++;
+        if (task->only_missing && !memchr(task->missing + from, 1, to - from)) continue;
         chunk.first_bag = from, chunk.bags = to - from;
         for (chunk.first = offsets[from]; chunk.first < offsets[to]; chunk.first += limit) {
             chunk.size = offsets[to] - chunk.first < limit ? offsets[to] - chunk.first : limit;
@@ -383,7 +397,7 @@ int EXPORTED(dense)(Task *task, const Bags *bags, const Layout *layout) {
     return allocated ? 0 : -1;
 }
 
-/* ---- Sparse bags, in float64: |x - y|^2 = |x|^2 + |y|^2 - 2 x.y, with the products from an inverted index ---- */
+/* ---- Sparse bags, in float64: |x - y|^2 = |x|^2 + |y|^2 - 2 x.y, with x.y from an inverted index ---- */
 
 #if BITS == 64
 
@@ -427,8 +441,9 @@ static double add_products(const Bags *bags, int64_t x, const InvertedIndex *ind
 }
 
 /* Instance x of a bag against every group. `sums` holds each |y|^2 before and after. */
-INLINE void sweep_instance(int measure, Task *task, const Bags *bags, int64_t bag, int64_t x, const Layout *layout,
-                           const InvertedIndex *index, vector *sums, vector *q, Total *totals) {
+INLINE void sweep_instance(int measure, Task *task, const Bags *bags, int64_t bag, int64_t x,
+                           const Layout *layout, const InvertedIndex *index, vector *sums, vector *q,
+                           Total *totals) {
     double norm = add_products(bags, x, index, (double *)sums), bound = index->cancelled * norm;
     int starts = x == bags->offsets[bag], ends = x + 1 == bags->offsets[bag + 1];
     for (int64_t group = 0; group < layout->groups; group++) {

@@ -52,8 +52,10 @@ class Reference:
             task = out[rows], bags if cheap else bags[rows], measure, gamma
             if is_sparse:
                 self._layout(SparseLayout, kernel).fill(*task)
-            elif not float32 or self._layout(DenseLayout, kernel, 32).fill(*task):
-                self._layout(DenseLayout, kernel, 64).fill(*task, only_missing=float32)
+            elif not float32:
+                self._layout(DenseLayout, kernel, 64).fill(*task)
+            elif (missing := self._layout(DenseLayout, kernel, 32).fill(*task)).any():
+                self._layout(DenseLayout, kernel, 64).fill(*task, only=missing)
         return out
 
     def _layout(self, kind: type, *arguments: Any) -> Any:
