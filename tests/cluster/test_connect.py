@@ -22,13 +22,14 @@ from pyspark.ml import Pipeline
 from pyspark.ml.tuning import ParamGridBuilder, TrainValidationSplit, TrainValidationSplitModel
 from pyspark.sql import SparkSession, functions as F
 from spark_miml import InputError
+from spark_miml.io import read_bags
 from spark_miml.ml import MIMLEvaluator, MIMLGlocal, MIMLGlocalModel, pairwise_distances
 from spark_miml.rdd import connect
 from spark_miml.rdd.ingest import training_data
 
 url, bags, params, folder = sys.argv[1:]
 spark = SparkSession.builder.remote(url).getOrCreate()
-df, found = spark.read.parquet(bags), {}
+df, found = read_bags(spark, bags), {}
 
 def refusal(action):
     try:
@@ -65,8 +66,12 @@ print(json.dumps(found))
 
 def test_a_model_trains_tunes_saves_and_scores_over_connect(example, tmp_path):
     shutil.copytree(ROOT / "tests/fixtures/format-1/MIMLGlocalModel", tmp_path / "model")
+    (tmp_path / "bags.pq").mkdir()
+    shutil.copy(example.path, tmp_path / "bags.pq")
     with connect_server(tmp_path, QUICK) as url:
-        done = run(sys.executable, "-c", CLIENT, url, example.path, json.dumps(example.params), tmp_path)
+        done = run(
+            sys.executable, "-c", CLIENT, url, tmp_path / "bags.pq", json.dumps(example.params), tmp_path
+        )
     found = json.loads(done.stdout.splitlines()[-1])
 
     model = example.assert_same_model(tmp_path / "model")

@@ -139,3 +139,10 @@ def test_writers_at_once_leave_a_whole_model_and_no_other_error(tmp_path):
             errors = list(pool.map(attempt, range(4)))
             assert not [error for error in errors if error and "Another run" not in error]
             assert errors[int(uid(tmp_path)[3:])] is None
+
+
+def test_a_model_that_the_first_release_had_moved_aside_opens_and_is_replaced(tmp_path):
+    shutil.copytree(FORMAT_1, tmp_path / "model.spark-miml-previous")
+    assert uid(tmp_path / "model") == uid(FORMAT_1)
+    save(tmp_path / "model", 1)
+    assert (os.listdir(tmp_path), uid(tmp_path / "model")) == (["model"], "uid1")

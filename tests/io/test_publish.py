@@ -203,3 +203,13 @@ def test_a_parquet_output_knows_its_own_files(spark, tmp_path):
     next(out.glob("part-*")).unlink()
     with pytest.raises(InputError, match="is incomplete: part-"):
         check_finished(LocalFileSystem(), str(out))
+
+
+def test_a_spark_job_that_fills_the_disk_is_one_line(tmp_path):
+    trace = "Job aborted.\n\tat Task.run\nCaused by: java.io.IOException: No space left on device\n\tat write"
+    with (
+        pytest.raises(InputError, match=r"^Cannot write to [^\n]*: No space left on device\.$"),
+        publishing(LocalFileSystem(), str(tmp_path / "out"), True, is_ours),
+    ):
+        raise RuntimeError(trace)
+    assert os.listdir(tmp_path) == []

@@ -77,6 +77,9 @@ class FilesFolder:
         return self.fs.read_bytes(self._child(name), self.fs.size(self._child(name)))
 
     def write_tables(self, subfolder: str, tables: Iterable[pa.Table]) -> dict[str, str]:
+        if self._root.endswith(publish.PREVIOUS):
+            self._root = self.fs.absolute(self.path)
+            publish.recover(self.fs, self._root)
         digests = {}
         for number, table in enumerate(tables):
             sink, name = pa.BufferOutputStream(), f"{subfolder}/part-{number:05}.parquet"
