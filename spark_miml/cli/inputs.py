@@ -80,7 +80,7 @@ def model_hints(model: Any) -> dict[str, Any]:
     """Reader options by which a model's own names settle which columns are features and labels."""
     return {
         "model_features": model.featureNames or (),
-        "model_width": getattr(model, "numFeatures", None),
+        "model_width": model.numFeatures,
         "model_labels": [str(label) for label in model.labels],
     }
 

@@ -1,6 +1,7 @@
 """`spark-miml score`."""
 
 import argparse
+import logging
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -10,7 +11,7 @@ from spark_miml.cli import inputs, models, outputs, session, settings
 from spark_miml.errors import InputError
 from spark_miml.io.schema.bag_table import ID, LABELS_COL, ORDER, UNKNOWN_COL
 from spark_miml.io.schema.columns import Header, folded, items_of
-from spark_miml.io.schema.options import flag
+from spark_miml.io.schema.options import flag, listed
 from spark_miml.io.spark.frames import column
 from spark_miml.io.spark.outputs import POSITION, SCORES, writing
 from spark_miml.io.spark.reader import Source
@@ -23,6 +24,8 @@ from spark_miml.io.spark.score_writer import (
     Scores,
 )
 from spark_miml.rdd.progress import phase
+
+log = logging.getLogger("spark_miml")
 
 # For each flag, the params that switch its outputs on.
 _EXTRAS = {
@@ -63,11 +66,8 @@ def run(args: argparse.Namespace) -> None:
         # Under stand-in names, no kept column can be taken for one of the model's.
         carried = [column(name).alias(f"_kept{at}") for at, name in enumerate(kept.values())]
         carried += [column(ORDER)] if by_order else []
-        known = [name for name in (LABELS_COL, UNKNOWN_COL) if args.complete and name in source.df.columns]
-        if args.complete:
-            inputs.require_labels(source, args.input)
-            model.setParams(labelCol=LABELS_COL, unknownLabelsCol=UNKNOWN_COL if UNKNOWN_COL in known else "")
-            carried += map(column, known)
+        known = _known_labels(model, source, args.input) if args.complete else []
+        carried += map(column, known)
         with models.scoring(model, source, carried, args.input) as scored:
             df = _named(_with_order(scored.df) if by_order else scored.df, list(kept), known)
             with (
@@ -84,6 +84,17 @@ def _set_outputs(model: Any, args: argparse.Namespace) -> None:
             model.setParams(**(params if getattr(args, name) else dict.fromkeys(params, "")))
         elif getattr(args, name):
             raise InputError(f"{flag(name)} needs a glocal model, which {args.model} is not.")
+
+
+def _known_labels(model: Any, source: Source, data: str) -> list[str]:
+    """Point the model at the input's labels. Returns the columns that completion reads."""
+    inputs.require_labels(source, data)
+    declared = set(map(str, source.facts.label_names or model.labels))
+    if absent := [label for label in model.labels if str(label) not in declared]:
+        log.warning(f"{data} never mentions {listed(absent)}, so these count as absent, not as unknown.")
+    columns = source.df.columns
+    model.setParams(labelCol=LABELS_COL, unknownLabelsCol=UNKNOWN_COL if UNKNOWN_COL in columns else "")
+    return [name for name in columns if name in (LABELS_COL, UNKNOWN_COL, model.getGroupCol()) and name != ID]
 
 
 def _kept(source: Source, args: argparse.Namespace, format: str) -> dict[str, str]:

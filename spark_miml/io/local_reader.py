@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from spark_miml.errors import InputError
+from spark_miml.io.arrow import BagColumn, faults_at_width
 from spark_miml.io.formats.detection import fits_dense
 from spark_miml.io.frame import LocalFrame
 from spark_miml.io.local_executor import LocalExecutor
@@ -21,8 +21,7 @@ from spark_miml.io.schema.bag_table import (
     LABELS_COL,
     UNKNOWN_COL,
     Facts,
-    faults,
-    unpack_bags,
+    sparse_or_dense,
     usual_width,
 )
 from spark_miml.io.schema.labels import check_label_count
@@ -64,19 +63,18 @@ def read_local(path: str | os.PathLike[str], format: str | None = None, **option
 
 
 def _matrices(column: pa.ChunkedArray, ids: list[Any], facts: Facts, path: str) -> list[Any]:
-    instances = pc.list_flatten(column)
-    width = usual_width(instances)
-    widen = not facts.compact and fits_dense(len(instances) * width)
+    chunks = [BagColumn(chunk) for chunk in column.chunks if len(chunk)]
+    width = usual_width(np.concatenate([chunk.widths for chunk in chunks]))
+    widen = not facts.compact and fits_dense(len(pc.list_flatten(column)) * width)
     matrices: list[Any] = []
-    for chunk in filter(len, column.chunks):
-        if bad := faults(chunk, width):
+    for chunk in chunks:
+        if bad := faults_at_width(chunk, width):
             at, cause = min(bad.items())
             raise InputError(f"{path}: bag {short_repr(ids[len(matrices) + at])} {cause}.")
-        bags = unpack_bags(chunk)
-        values = bags.instances.toarray() if widen and bags.is_sparse else bags.instances
-        values = values.astype(np.float64 if widen else values.dtype)  # a copy, since Arrow's is read-only
-        matrices += [values[start:stop] for start, stop in pairwise(bags.offsets)]
-    return list(map(sparse.csr_array, matrices)) if any(map(sparse.issparse, matrices)) else matrices
+        matrices += chunk.take(np.arange(len(chunk.widths))).to_list()
+    if widen or any(map(sparse.issparse, matrices)):
+        return sparse_or_dense(matrices, compact=not widen)[0]
+    return matrices
 
 
 def _label_matrix(table: pa.Table, facts: Facts, path: str) -> tuple[np.ndarray | None, list[Any]]:

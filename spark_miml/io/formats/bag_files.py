@@ -18,7 +18,7 @@ from spark_miml.io.formats.detection import Found, check_expansion, readable
 from spark_miml.io.formats.matlab_variables import import_h5py
 from spark_miml.io.formats.text import clean
 from spark_miml.io.frame import Executor, LocalFrame, Tables
-from spark_miml.io.schema.bag_table import BAG, ID, BagTable, Facts, bag_array, precision
+from spark_miml.io.schema.bag_table import BAG, ID, BagTable, Facts, bag_array
 from spark_miml.io.schema.columns import folded
 from spark_miml.io.schema.options import ReadOptions, listed, option_name
 
@@ -109,7 +109,8 @@ def _each_file(tables: Tables, parse: Parse) -> Iterator[tuple[str, np.ndarray, 
                     f"{path} must hold a matrix of numbers with a row for each instance; it holds"
                     f" {values.dtype} in the shape {values.shape}."
                 )
-            yield path, values.astype(precision(values.dtype), copy=False), names
+            narrow = values.dtype.kind == "f" and values.dtype.itemsize <= 4
+            yield path, values.astype(np.float32 if narrow else np.float64, copy=False), names
 
 
 def _parse_npy(file: BinaryIO, path: str) -> tuple[np.ndarray, None]:

@@ -21,7 +21,7 @@ from spark_miml.io.schema.bag_table import (
     LABEL_NAMES_KEY,
     VECTOR,
     TypedTable,
-    faults,
+    first_fault,
     is_vector,
 )
 from spark_miml.io.schema.cells import Numbers
@@ -155,8 +155,8 @@ def _bags(
                     raise fault(at, str(error)) from None
                 values[at] = None
         bags = pa.array(values, kind)
-    if options.strict and (bad := faults(bags)):
-        raise fault(*min(bad.items()))
+    if options.strict and (bad := first_fault(bags)):
+        raise fault(*bad)
     return bags
 
 

@@ -24,7 +24,7 @@ from spark_miml.io.schema.bag_table import (
     UNKNOWN_COL,
     BagTable,
     Facts,
-    faults,
+    first_fault,
     sparse_or_dense,
 )
 from spark_miml.io.schema.instances import gather
@@ -65,8 +65,8 @@ def read(found: Found, options: ReadOptions, executor: Executor) -> BagTable:
         ids, matrices, {LABELS_COL: labels[1], UNKNOWN_COL: labels[2]} if labels else {}, facts
     )
     assert isinstance(bags.rows, LocalFrame)
-    if options.strict and (bad := faults(bags.rows.table[BAG].chunk(0))):
-        at, cause = min(bad.items())
+    if options.strict and (bad := first_fault(bags.rows.table[BAG].chunk(0))):
+        at, cause = bad
         raise InputError(f"{path}: bag {ids[at]} of {name!r} {cause}.")
     return bags
 

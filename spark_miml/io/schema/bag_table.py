@@ -6,18 +6,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse
 
-from spark_miml.core.data.bags import Bags, offsets_of
+from spark_miml.core.data.bags import offsets_of
 from spark_miml.io.arrow import (
     BagColumn,
-    VectorColumn,
     faults_at_width,
     lists,
-    owners,
-    to_numpy,
-    unpack_lists,
 )
 from spark_miml.io.formats.detection import fits_dense
 from spark_miml.io.frame import PLACE, Frame, LocalFrame
@@ -113,53 +108,15 @@ def bag_array(matrices: Sequence[Any]) -> pa.Array:
     return lists(instance_array(matrices), offsets_of([matrix.shape[0] for matrix in matrices]))
 
 
-def unpack_bags(bags: pa.Array) -> Bags:
-    """Bags without faults, sparse or float32 if they are stored so."""
-    instances, offsets = unpack_lists(bags)
-    if is_vector(instances.type):
-        return Bags(VectorColumn(instances).take(np.arange(len(instances))), offsets)
-    values = to_numpy(instances.flatten())
-    return Bags(values.astype(precision(values.dtype), copy=False).reshape(len(instances), -1), offsets)
-
-
-def precision(kind: np.dtype) -> type:
-    return np.float32 if kind.kind == "f" and kind.itemsize <= 4 else np.float64
-
-
-def widths_of(instances: pa.Array) -> np.ndarray:
-    """0 for a null."""
-    if not is_vector(instances.type):
-        return to_numpy(pc.list_value_length(instances).fill_null(0))
-    kind, size, _, values = instances.flatten()
-    return np.where(to_numpy(kind.fill_null(1)) == 0, to_numpy(size.fill_null(0)), widths_of(values))
-
-
-def usual_width(instances: pa.Array | pa.ChunkedArray) -> int:
-    chunks = getattr(instances, "chunks", [instances])
-    widths = np.concatenate([[0], *map(widths_of, chunks)])
+def usual_width(widths: np.ndarray) -> int:
     values, counts = np.unique(widths[widths > 0], return_counts=True)
     return int(values[counts.argmax()]) if len(values) else 0
 
 
-def vector_faults(instances: pa.Array) -> dict[int, str]:
-    """The sparse vectors whose indices do not rise from 0 to below the size, with a value for each."""
-    if not is_vector(instances.type):
-        return {}
-    kind, _, index_lists, values = instances.flatten()
-    items, offsets = unpack_lists(index_lists)
-    indices, rows = to_numpy(items.fill_null(-1)), np.repeat(np.arange(len(instances)), np.diff(offsets))
-    bad = np.diff(offsets) != widths_of(values)
-    bad[rows[(indices < 0) | (indices >= widths_of(instances)[rows])]] = True
-    bad[rows[1:][(np.diff(indices) <= 0) & (np.diff(rows) == 0)]] = True
-    cause = "holds a sparse vector whose indices do not fit its size or its values, or are not sorted"
-    return dict.fromkeys(np.flatnonzero(bad & (to_numpy(kind.fill_null(1)) == 0)).tolist(), cause)
-
-
-def faults(bags: pa.Array, width: int | None = None, any_width: bool = False) -> dict[int, str]:
-    """By position, why a bag is not a matrix of usable numbers of this width, or else of the usual one."""
-    (instances, offsets), column = unpack_lists(bags), BagColumn(bags)
-    found = {int(owners(offsets, np.array(at))): cause for at, cause in vector_faults(instances).items()}
-    return found | (column.faults if any_width else faults_at_width(column, width or usual_width(instances)))
+def first_fault(bags: pa.Array) -> tuple[int, str] | None:
+    """The position of the first bag that is not a matrix of usable numbers of the usual width, and why."""
+    column = BagColumn(bags)
+    return min(faults_at_width(column, usual_width(column.widths)).items(), default=None)
 
 
 def spare_name(name: str) -> str:

@@ -28,8 +28,6 @@ from spark_miml.io.schema.bag_table import (
     is_instance_type,
     is_vector,
     usual_width,
-    vector_faults,
-    widths_of,
 )
 from spark_miml.io.schema.cells import PAIRS, Numbers, is_pairs, is_text
 from spark_miml.io.schema.options import short_repr
@@ -68,7 +66,7 @@ class ArrayColumn:
     def parse(self, table: pa.Table) -> tuple[pa.Array, Faults]:
         instances = _as_lists(cells_of(table, self.position))
         column = VectorColumn(instances)
-        causes = vector_faults(instances) | faults_at_width(column, self.width)
+        causes = faults_at_width(column, self.width)
         faults = {row: (self.position, cause) for row, cause in causes.items()}
         if is_vector(self.type):
             return instances.cast(VECTOR), faults
@@ -135,8 +133,9 @@ def whole_instances(sample: pa.Table, at: int, numbers: Numbers, evenly: bool = 
     elif not is_instance_type(cells.type):
         return None
     cells = _as_lists(cells)
-    width = usual_width(cells)
-    if not width or (evenly and (widths_of(cells) == width).mean() <= 0.5):
+    widths = VectorColumn(cells).widths
+    width = usual_width(widths)
+    if not width or (evenly and (widths == width).mean() <= 0.5):
         return None
     if is_vector(cells.type):
         any_sparse = pc.any(pc.equal(cells.field("type"), 0)).as_py()

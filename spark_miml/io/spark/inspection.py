@@ -15,9 +15,9 @@ from scipy import sparse
 from spark_miml.core.data.bags import Bags, stack_rows, wrong_width
 from spark_miml.core.data.hashing import content_keys
 from spark_miml.errors import InputError
-from spark_miml.io.arrow import unpack_lists, usable_rows
+from spark_miml.io.arrow import BagColumn, usable_rows
 from spark_miml.io.frame import Tables
-from spark_miml.io.schema.bag_table import BAG, FEATURE_NAMES, ID, STANDARD, faults, unpack_bags, widths_of
+from spark_miml.io.schema.bag_table import BAG, FEATURE_NAMES, ID, STANDARD
 from spark_miml.io.schema.options import short_repr
 from spark_miml.io.spark.executor import SparkFrame
 from spark_miml.io.spark.frames import stored_bags
@@ -104,14 +104,10 @@ def with_content_keys(df: DataFrame) -> DataFrame:
 
 def _good_bags(column: pa.Array) -> tuple[list[tuple[np.ndarray, Bags]], dict[int, str]]:
     """For each width, the rows that have it and their bags; and the causes for the rows that are bad."""
-    instances, offsets = unpack_lists(column)
-    bad = faults(column, any_width=True)
-    good = usable_rows(len(column), bad)
-    widths = widths_of(instances)[offsets[good]]
-    groups = [good[widths == width] for width in np.unique(widths)]
-    return [
-        (rows, unpack_bags(column if len(rows) == len(column) else column.take(rows))) for rows in groups
-    ], bad
+    bags = BagColumn(column)
+    good = usable_rows(len(column), bags.faults)
+    groups = [good[bags.widths[good] == width] for width in np.unique(bags.widths[good])]
+    return [(rows, bags.take(rows)) for rows in groups], bags.faults
 
 
 def _inspect(table: pa.Table) -> Iterator[Inspection]:

@@ -1,0 +1,99 @@
+"""What `score`, `convert` and `describe` add to reading and writing."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from pyspark.ml.linalg import Vectors
+
+from spark_miml import local
+from tests.cli.conftest import run  # noqa: F401 (a fixture)
+from tests.io.samples import quick_and_slow
+
+# ruff: noqa: F811 (the fixture's name is an argument)
+
+NEW = "id,words,owl,frog\na,1:4.0,?,0\na,2:0.1,?,0\nb,2:0.2,1,?\n"
+
+
+def trained(labels_of):
+    """Instances that are large in the first feature mean an owl, and in the third a frog."""
+    marks = np.array([[0, 0], [0, 1], [1, 0], [1, 1]] * 6)
+    noise = np.random.default_rng(0).normal(0, 0.1, (len(marks), 2, 3))
+    bags = [np.array([[4 * owl, 0, 0], [0, 0, 4 * frog]]) for owl, frog in marks] + noise
+    kind = local.MIMLGlocalClassifier if labels_of(marks).ndim == 2 else local.BagClassifier
+    model = kind(views="distances", scaling="none").fit(list(bags), labels_of(marks))
+    model.save("model")
+    Path("new.csv").write_text(NEW)
+    return model
+
+
+@pytest.mark.parametrize("format", quick_and_slow(["csv"], ["jsonl", "parquet"]))
+def test_instance_scores_and_completed_labels(run, spark, format):
+    model = trained(lambda marks: pd.DataFrame(marks[:, ::-1], columns=["frog", "owl"]))
+    flags = ["--instance-scores", "--complete", "--output", f"out.{format}"]
+    run("score", "--input", "new.csv", "--model", "model", *flags)
+    bags = [np.array([[4, 0, 0], [0, 0.1, 0]]), np.array([[0, 0.2, 0]])]
+    if format == "csv":
+        with open("out.csv", encoding="utf-8-sig") as file:
+            rows = list(csv.DictReader(file))
+        cells = [
+            [row[f"instanceScores:{name}"].lstrip("'").split(";") for name in ("frog", "owl")] for row in rows
+        ]
+        scores = [np.array(own, float).T for own in cells]
+        completed = [row["completedLabels"].split("; ") for row in rows]
+        chances = [[float(row[f"completedProbability:{name}"]) for name in ("frog", "owl")] for row in rows]
+    else:
+        lines = Path("out.jsonl").read_text().splitlines() if format == "jsonl" else []
+        rows = sorted(
+            list(map(json.loads, lines)) or pq.read_table("out.parquet").to_pylist(),
+            key=lambda row: row["id"],
+        )
+        scores, completed = ([row[name] for row in rows] for name in ("instanceScores", "completedLabels"))
+        vectors = [row["completedProbability"] for row in rows]
+        chances = [own.get("values") or [own["frog"], own["owl"]] for own in vectors]
+    assert "labels" not in rows[0]
+    assert completed == [["owl"], ["owl"]]
+    np.testing.assert_allclose(np.vstack(scores), np.vstack(model.instance_scores(bags)), atol=1e-5)
+    np.testing.assert_allclose(chances, model.complete(bags, np.array([[0, np.nan], [np.nan, 1]])), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_one_class_for_each_bag_is_one_cell(run, spark):
+    trained(lambda marks: np.where(marks[:, 0], "owl; barn", "none"))
+    for format in ("csv", "jsonl"):
+        run(
+            "score",
+            "--input",
+            "new.csv",
+            "--label-cols",
+            "owl,frog",
+            "--model",
+            "model",
+            "--output",
+            f"out.{format}",
+        )
+    with open("out.csv", encoding="utf-8-sig") as table, open("out.jsonl") as lines:
+        for rows in (csv.DictReader(table), map(json.loads, lines)):
+            assert [row["prediction"] for row in rows] == ["owl; barn", "none"]
+
+
+@pytest.mark.parametrize("pattern", ["in/*.csv", "i?/{a,all}.csv", "i*"])
+def test_an_output_may_not_match_the_pattern_that_is_read(run, spark, pattern):
+    Path("in").mkdir()
+    Path("in/a.csv").write_text(NEW)
+    assert "this command reads" in run("convert", "--input", pattern, "--output", "in/all.csv", status=2).err
+
+
+@pytest.mark.slow
+def test_describe_sparse_bags(run, spark):
+    one, other = (Vectors.sparse(2**20, {0: 1.0, at: 2.0}) for at in (5, 9))
+    bags = [([one, other],), ([other, one],), ([one],), ([Vectors.sparse(7, {})],)]
+    spark.createDataFrame(bags, ["bag"]).write.parquet(str(Path("a").absolute()))
+    lines = run("describe", "--input", "a", "--bad-bags", "keep").out.splitlines()
+    assert "wrong width: 7 features where 1048576" in lines[1]
+    assert lines[5].startswith("constant features: 1,048,574 (0, 1, 2, 3, 4, 6, 7, 8, 10,")
+    assert lines[6] == "duplicate bags: 1"
