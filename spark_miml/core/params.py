@@ -138,7 +138,3 @@ def with_parameters(docstring: str, params: Mapping[str, tuple[Any, str]]) -> st
 def check_param(name: str, value: Any) -> Any:
     """`value` as plain Python, or an InputError that names the param and its rule."""
     return PARAMS[name].rule.check(name, value)
-
-
-RULES = {name: spec.rule for name, spec in PARAMS.items()}
-from spark_miml.core.rules import label_text, number  # noqa: E402, F401

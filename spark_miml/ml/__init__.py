@@ -15,10 +15,9 @@ from spark_miml.ml.baselines import (
 )
 from spark_miml.ml.classification import Glocal, GlocalModel, MIMLGlocal, MIMLGlocalModel
 from spark_miml.ml.clustering import BagKMedoids, BagKMedoidsModel
-from spark_miml.ml.distances import pairwise_distances
+from spark_miml.ml.distances import nearest_bags, pairwise_distances
 from spark_miml.ml.evaluation import MIMLEvaluator
 from spark_miml.ml.feature import InstanceScaler, InstanceScalerModel
-from spark_miml.ml.nearest import nearest_bags
 
 __all__ = [
     "M3MIML",
