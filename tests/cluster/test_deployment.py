@@ -66,7 +66,7 @@ def test_an_installed_package_runs_outside_the_checkout(dist, bare, tmp_path, so
     assert kernel_name() in run(command, "--version", **options).stdout
     if source == "wheel":
         demo = run(command, "demo", **options)
-        row = next(line for line in demo.stdout.splitlines() if "averagePrecision" in line)
+        row = next(line for line in demo.stdout.splitlines() if line.split()[:1] == ["averagePrecision"])
         ours, guess = map(float, row.split()[1:])
         assert ours > 0.95 > 0.5 > guess
         assert "warn" not in (demo.stdout + demo.stderr).lower()
