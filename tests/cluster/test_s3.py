@@ -56,7 +56,6 @@ def test_a_writer_that_dies_at_any_request_leaves_nothing_half_read(s3_port, had
     keys = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": KEY, "AWS_EC2_METADATA_DISABLED": "true"}
     client = [sys.executable, "-m", "tests.cluster.s3_client", s3_port, os.pathsep.join(jars), tmp_path]
     found = json.loads(run(*client, cwd=ROOT, env=os.environ | keys).stdout.splitlines()[-1])
-    print(found)
     for outcomes in found["models"]:
         assert outcomes == sorted(outcomes, reverse=True)
         assert set(outcomes) == {"old", "new"}
