@@ -156,8 +156,8 @@ def slides() -> None:
 
 
 def large_bag() -> None:
-    """describe on one bag of 50,000 × 768 float32, with a 2 GB heap"""
-    os.environ["SPARK_DRIVER_MEMORY"] = "2g"
+    """describe on one bag of 50,000 × 768 float32, with the default heap"""
+    os.environ.pop("SPARK_DRIVER_MEMORY", None)
     values = np.random.default_rng(0).standard_normal((50_000, 768), np.float32)
     with tempfile.TemporaryDirectory() as folder:
         np.save(Path(folder, "a.npy"), values)
