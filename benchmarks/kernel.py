@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import data, release
 from benchmarks.harness import best_time, run_sections
 from spark_miml import local
-from spark_miml.cli.demo import digit_bags, indicator
+from spark_miml.cli.commands.demo import digit_bags, indicator
 from spark_miml.cli.tables import aligned
 from spark_miml.core.data.bags import Bags
 from spark_miml.core.data.dataset import Dataset

@@ -59,7 +59,7 @@ def test_released_params_keep_their_defaults(name):
 @pytest.mark.parametrize("command", RELEASED["flags"])
 def test_released_flags_are_kept(command):
     parser = argparse.ArgumentParser()
-    importlib.import_module(f"spark_miml.cli.{command}").add_arguments(parser)
+    importlib.import_module(f"spark_miml.cli.commands.{command}").add_arguments(parser)
     assert set(RELEASED["flags"][command]) <= set(parser._option_string_actions)
 
 

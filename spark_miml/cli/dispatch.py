@@ -13,7 +13,7 @@ from spark_miml.errors import InputError, suggestion
 
 PROGRAM = "spark-miml"
 
-# Each is a module of this package with `add_arguments(parser)` and `run(args)`, imported only when it is run.
+# Each is a module of `commands`, imported only when it is run.
 COMMANDS = {
     "demo": "train, save, reload and score a model on bags of handwritten digits",
     "train": "train a model on labelled bags and save it",
@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from spark_miml.cli.progress import showing_log
 
         with showing_log(args.verbose):
-            import_module(f"{__package__}.{args.command}").run(args)
+            import_module(f"{__package__}.commands.{args.command}").run(args)
     except SystemExit as stop:  # --help and --version
         return int(stop.code or 0)
     except InputError as error:
@@ -77,7 +77,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name == chosen:
-            import_module(f"{__package__}.{name}").add_arguments(command)
+            import_module(f"{__package__}.commands.{name}").add_arguments(command)
             flags = list(command._option_string_actions)
     args, unknown = parser.parse_known_args(arguments)
     if unknown:

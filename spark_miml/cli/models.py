@@ -17,8 +17,8 @@ from spark_miml.io.schema.bag_table import BAG, ID
 from spark_miml.io.spark.outputs import POSITION, with_position
 from spark_miml.io.spark.reader import Source
 from spark_miml.io.spark.score_writer import PREDICTION
+from spark_miml.ml.base.predictions import OUTPUT_PARAMS
 from spark_miml.ml.methods import load_model
-from spark_miml.ml.predictions import OUTPUT_PARAMS
 from spark_miml.rdd.failures import naming
 from spark_miml.rdd.progress import phase
 

@@ -11,7 +11,7 @@ from spark_miml.core.params import PARAMS, spark_name
 from spark_miml.errors import InputError, suggestion
 from spark_miml.io.spark.frames import column
 from spark_miml.io.spark.reader import Source
-from spark_miml.ml.columns import find
+from spark_miml.ml.base.columns import find
 from spark_miml.ml.methods import METHODS
 
 METHOD = "method"

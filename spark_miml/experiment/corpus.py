@@ -23,9 +23,9 @@ from spark_miml.io.schema.bag_table import BAG, ID, LABEL_NAMES_KEY, LABELS_COL,
 from spark_miml.io.spark.frames import Batches, per_partition, to_spark, with_names
 from spark_miml.io.spark.outputs import POSITION, with_position
 from spark_miml.io.spark.reader import Source
-from spark_miml.ml.classifier import label_columns
-from spark_miml.ml.columns import LabelType, as_text, column, field, label_field
-from spark_miml.ml.params import LabelParams
+from spark_miml.ml.base.classifier import label_columns
+from spark_miml.ml.base.columns import LabelType, as_text, column, field, label_field
+from spark_miml.ml.base.params import LabelParams
 from spark_miml.rdd.failures import naming
 
 MAX_BAGS = 2_000_000

@@ -14,9 +14,9 @@ from pyspark.sql import types as T
 from spark_miml.core.data.bags import LARGEST_VALUE
 from spark_miml.core.rules import Rule
 from spark_miml.errors import InputError
-from spark_miml.ml.columns import FEATURE_NAMES, column, field, find, require_free, wrong_type
-from spark_miml.ml.params import COLUMN, OPTIONAL_COLUMN, BagParams, OutputTypeParams, Setting
-from spark_miml.ml.persistence import Persistent
+from spark_miml.ml.base.columns import FEATURE_NAMES, column, field, find, require_free, wrong_type
+from spark_miml.ml.base.params import COLUMN, OPTIONAL_COLUMN, BagParams, OutputTypeParams, Setting
+from spark_miml.ml.base.persistence import Persistent
 
 
 def _names(value: Any) -> list[str] | None:

@@ -1,7 +1,7 @@
 """The methods that MIMLSVM-GLOCAL is compared with."""
 
-from spark_miml.ml.classifier import Classifier, ClassifierModel, ClassifierStage
-from spark_miml.ml.params import BagParams
+from spark_miml.ml.base.classifier import Classifier, ClassifierModel, ClassifierStage
+from spark_miml.ml.base.params import BagParams
 
 
 class _SVMStage(BagParams, ClassifierStage, method="svm"):

@@ -2,9 +2,9 @@
 
 from pyspark.sql import DataFrame
 
-from spark_miml.ml.classifier import Classifier, ClassifierModel, ClassifierStage
-from spark_miml.ml.columns import Input, vector_input
-from spark_miml.ml.params import COLUMN, OPTIONAL_COLUMN, BagParams, Setting
+from spark_miml.ml.base.classifier import Classifier, ClassifierModel, ClassifierStage
+from spark_miml.ml.base.columns import Input, vector_input
+from spark_miml.ml.base.params import COLUMN, OPTIONAL_COLUMN, BagParams, Setting
 
 
 class _GlocalStage(ClassifierStage):

@@ -16,9 +16,9 @@ from spark_miml.core.medoids.clustering import Clustering, ClusteringSummary, cl
 from spark_miml.core.medoids.fasterpam import nearest
 from spark_miml.core.params import MEDOID_PARAMS, PARAMS
 from spark_miml.io.arrow import matrix_rows
-from spark_miml.ml.columns import column, find
-from spark_miml.ml.params import OPTIONAL_COLUMN, BagParams, Setting
-from spark_miml.ml.stage import BaseEstimator, BaseModel, OutputColumn, RowStage, vector_output
+from spark_miml.ml.base.columns import column, find
+from spark_miml.ml.base.params import OPTIONAL_COLUMN, BagParams, Setting
+from spark_miml.ml.base.stage import BaseEstimator, BaseModel, OutputColumn, RowStage, vector_output
 from spark_miml.rdd.lookup import ids_by_key
 
 _DENSE_MEDOID_VALUES = 2**24  # up to which sparse medoids are handed out as plain arrays

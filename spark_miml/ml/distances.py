@@ -6,8 +6,8 @@ from pyspark.sql import types as T
 from spark_miml.core.params import check_param
 from spark_miml.core.rules import whole
 from spark_miml.errors import InputError
-from spark_miml.ml.columns import bag_input, column, field, wrong_type
-from spark_miml.ml.stage import require_batch
+from spark_miml.ml.base.columns import bag_input, column, field, wrong_type
+from spark_miml.ml.base.stage import require_batch
 from spark_miml.rdd.nearest import nearest_pairs
 from spark_miml.rdd.pairs import pair_distances
 

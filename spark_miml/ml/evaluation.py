@@ -18,8 +18,8 @@ from spark_miml.core.metrics import AREA_INSTEAD, AREAS, LOSSES, METRICS, Metric
 from spark_miml.core.rules import Rule, one_of
 from spark_miml.errors import InputError
 from spark_miml.io.schema.bag_table import LABEL_NAMES_KEY
-from spark_miml.ml.classifier import label_columns
-from spark_miml.ml.columns import (
+from spark_miml.ml.base.classifier import label_columns
+from spark_miml.ml.base.columns import (
     LabelType,
     as_text,
     field,
@@ -30,8 +30,8 @@ from spark_miml.ml.columns import (
     vector_input,
     weights,
 )
-from spark_miml.ml.params import OPTIONAL_COLUMN, IdParams, LabelParams, Setting
-from spark_miml.ml.persistence import Persistent
+from spark_miml.ml.base.params import OPTIONAL_COLUMN, IdParams, LabelParams, Setting
+from spark_miml.ml.base.persistence import Persistent
 from spark_miml.rdd.evaluation import metric_sums
 
 

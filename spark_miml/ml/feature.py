@@ -18,9 +18,9 @@ from spark_miml.core.params import PARAMS
 from spark_miml.core.rules import one_of
 from spark_miml.core.views.scaling import SCALINGS
 from spark_miml.io.arrow import lists, matrix_rows
-from spark_miml.ml.columns import FEATURE_NAMES, Input, bag_input
-from spark_miml.ml.params import COLUMN, OutputTypeParams, Setting
-from spark_miml.ml.stage import BaseEstimator, BaseModel, OutputColumn, RowStage
+from spark_miml.ml.base.columns import FEATURE_NAMES, Input, bag_input
+from spark_miml.ml.base.params import COLUMN, OutputTypeParams, Setting
+from spark_miml.ml.base.stage import BaseEstimator, BaseModel, OutputColumn, RowStage
 
 
 class _ScalerStage(OutputTypeParams, RowStage):

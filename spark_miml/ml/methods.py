@@ -8,10 +8,10 @@ from spark_miml.errors import InputError
 from spark_miml.io.spark.hadoop import FileSystem
 from spark_miml.io.storage.model_format import is_saved_stage
 from spark_miml.io.storage.publish import check_target
+from spark_miml.ml.base.classifier import Classifier, ClassifierModel
+from spark_miml.ml.base.persistence import fetch_stage
 from spark_miml.ml.baselines import M3MIML, MIMLKNN, MIMLSVM, MIMLBoost, MIMLSVMPlus
 from spark_miml.ml.classification import MIMLGlocal
-from spark_miml.ml.classifier import Classifier, ClassifierModel
-from spark_miml.ml.persistence import fetch_stage
 
 METHODS: dict[str, type[Classifier[Any]]] = {
     stage._method: stage for stage in (MIMLGlocal, MIMLSVM, MIMLSVMPlus, MIMLBoost, MIMLKNN, M3MIML)

@@ -20,7 +20,7 @@ from spark_miml.core.data.blocks import dense, row_slices
 from spark_miml.core.metrics import NOTHING_KNOWN, MetricSums, calibration_sums
 from spark_miml.errors import InputError
 from spark_miml.io.arrow import VectorColumn, label_entries, positions_in, row_name
-from spark_miml.rdd.workers import collect
+from spark_miml.rdd.training.workers import collect
 
 _SUMS, _CALIBRATION = -1, -2  # the keys of these two parts; a curve's key is its label's position
 _SCHEMA = "key long, part binary"

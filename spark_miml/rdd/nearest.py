@@ -18,7 +18,7 @@ from spark_miml.core.distances import nearest
 from spark_miml.errors import InputError
 from spark_miml.io.arrow import to_numpy
 from spark_miml.rdd.tiles import FrameSize, Piece, as_one_piece, over_tile_pairs, pieces_of
-from spark_miml.rdd.workers import collect
+from spark_miml.rdd.training.workers import collect
 
 _TILE_BAGS = 10_000
 _TILE_BYTES = 16 * 2**20

@@ -22,7 +22,7 @@ from spark_miml.core.data.bags import Bags, slices_within
 from spark_miml.core.data.blocks import BLOCK_BYTES
 from spark_miml.errors import InputError
 from spark_miml.io.arrow import BagColumn, faults_at_width, row_name, to_numpy
-from spark_miml.rdd.workers import collect
+from spark_miml.rdd.training.workers import collect
 
 Piece = tuple[Any, Bags]  # an Arrow array of ids, and their bags
 

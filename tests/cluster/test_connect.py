@@ -24,8 +24,8 @@ from pyspark.sql import SparkSession, functions as F
 from spark_miml import InputError
 from spark_miml.io import read_bags
 from spark_miml.ml import MIMLEvaluator, MIMLGlocal, MIMLGlocalModel, pairwise_distances
-from spark_miml.rdd import connect
-from spark_miml.rdd.ingest import training_data
+from spark_miml.rdd.training import connect
+from spark_miml.rdd.training.ingest import training_data
 
 url, bags, params, folder = sys.argv[1:]
 spark = SparkSession.builder.remote(url).getOrCreate()

@@ -22,7 +22,7 @@ DRIVER = """
 import json, subprocess, sys
 from pyspark.sql import SparkSession
 from spark_miml.ml import MIMLGlocal
-from spark_miml.rdd.dataset import SparkDataset
+from spark_miml.rdd.training.dataset import SparkDataset
 
 spark = SparkSession.builder.getOrCreate()
 df, estimator = spark.read.parquet(sys.argv[1]), MIMLGlocal(**json.loads(sys.argv[2]))

@@ -10,7 +10,7 @@ from sklearn.metrics import label_ranking_average_precision_score, log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from spark_miml import InputError
-from spark_miml.cli.demo import digit_bags, indicator
+from spark_miml.cli.commands.demo import digit_bags, indicator
 from spark_miml.local import MIMLGlocalClassifier, load_model
 from tests.samples import labelled_bags
 

@@ -9,7 +9,7 @@ from pyspark.sql.pandas.types import to_arrow_schema
 
 from spark_miml import ml
 from spark_miml.core.data.dataset import Dataset, Workers
-from spark_miml.rdd.packing import _items
+from spark_miml.rdd.training.packing import _items
 
 
 @dataclass(frozen=True)
@@ -87,5 +87,5 @@ def fitting_in_process():
         blocks = list(packed.blocks(*({name: i for i, name in enumerate(each)} for each in (labels, groups))))
         yield Dataset(blocks, Workers(), packed.width, labels, groups)
 
-    with mock.patch("spark_miml.ml.stage.training_data", training_data):
+    with mock.patch("spark_miml.ml.base.stage.training_data", training_data):
         yield

@@ -13,9 +13,9 @@ from spark_miml.core.data.synthetic import BagGenerator
 from spark_miml.core.selection.calibration import Calibration
 from spark_miml.io import read_bags
 from spark_miml.ml import InstanceScaler, MIMLGlocal
-from spark_miml.rdd.ingest import training_data
-from spark_miml.rdd.packing import Faults, pack
 from spark_miml.rdd.synthetic import generate_bags
+from spark_miml.rdd.training.ingest import training_data
+from spark_miml.rdd.training.packing import Faults, pack
 from tests.samples import SCHEMA, vectors
 
 
@@ -132,7 +132,7 @@ def test_a_fit_names_its_jobs_and_leaves_nothing_behind(spark, small, monkeypatc
             raise MemoryError
         return Calibration(np.ones(4), np.ones(4))
 
-    monkeypatch.setattr("spark_miml.rdd.workers._INLINE_BYTES", 0)
+    monkeypatch.setattr("spark_miml.rdd.training.workers._INLINE_BYTES", 0)
     monkeypatch.setattr("spark_miml.core.learners.glocal.calibrate", note_or_fail)
     before = held()
     context.setJobDescription("mine")

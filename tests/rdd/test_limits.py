@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from spark_miml.rdd.limits import MB, memory_limits
-from spark_miml.rdd.workers import SparkWorkers
+from spark_miml.rdd.training.limits import MB, memory_limits
+from spark_miml.rdd.training.workers import SparkWorkers
 
 
 def shipped(name, master):
@@ -16,7 +16,7 @@ def shipped(name, master):
 
 @pytest.fixture(autouse=True)
 def large_machine(monkeypatch):
-    monkeypatch.setattr("spark_miml.rdd.limits.machine_memory", lambda: 2**40)
+    monkeypatch.setattr("spark_miml.rdd.training.limits.machine_memory", lambda: 2**40)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from spark_miml.io.spark.frames import column
 from spark_miml.io.spark.hadoop import FileSystem
 from spark_miml.io.storage.publish import Files, check_target, publishing
 from spark_miml.ml import MIMLEvaluator
-from spark_miml.ml.columns import field
+from spark_miml.ml.base.columns import field
 from spark_miml.ml.evaluation import measure
 from spark_miml.rdd.failures import naming
 from spark_miml.rdd.progress import phase

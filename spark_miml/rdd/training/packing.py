@@ -24,7 +24,7 @@ from spark_miml.io.arrow import (
     to_numpy,
     usable_rows,
 )
-from spark_miml.rdd.dataset import RowChecksum
+from spark_miml.rdd.training.dataset import RowChecksum
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.dataset import log
 from spark_miml.errors import InputError
 from spark_miml.io.spark.frames import is_connect
-from spark_miml.rdd.connect import ConnectWorkers
-from spark_miml.rdd.dataset import CachedInput, RowChecksum, SparkDataset
-from spark_miml.rdd.packing import Faults, Packed, pack
-from spark_miml.rdd.workers import ClassicWorkers
+from spark_miml.rdd.training.connect import ConnectWorkers
+from spark_miml.rdd.training.dataset import CachedInput, RowChecksum, SparkDataset
+from spark_miml.rdd.training.packing import Faults, Packed, pack
+from spark_miml.rdd.training.workers import ClassicWorkers
 
 _WORTH_SPREADING = 2**18  # bytes
 

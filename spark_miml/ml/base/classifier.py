@@ -15,12 +15,12 @@ from spark_miml.core.model import Model
 from spark_miml.core.params import DECISION_PARAMS, HEAD_PARAMS, Settings, spark_name
 from spark_miml.core.summary import Summary
 from spark_miml.io.schema.bag_table import LABEL_NAMES_KEY
-from spark_miml.ml import columns
-from spark_miml.ml.columns import LabelType, as_text, find, label_field, label_sets
-from spark_miml.ml.params import OPTIONAL_COLUMN, LabelParams, Setting
-from spark_miml.ml.predictions import OUTPUT_PARAMS, Predictions
-from spark_miml.ml.shared_fits import SharedFits
-from spark_miml.ml.stage import BaseEstimator, BaseModel, Learned, RowStage
+from spark_miml.ml.base import columns
+from spark_miml.ml.base.columns import LabelType, as_text, find, label_field, label_sets
+from spark_miml.ml.base.params import OPTIONAL_COLUMN, LabelParams, Setting
+from spark_miml.ml.base.predictions import OUTPUT_PARAMS, Predictions
+from spark_miml.ml.base.shared_fits import SharedFits
+from spark_miml.ml.base.stage import BaseEstimator, BaseModel, Learned, RowStage
 from spark_miml.rdd.predictions import Predictor
 
 

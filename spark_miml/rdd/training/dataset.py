@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.dataset import Dataset, R, apply_steps
 from spark_miml.errors import InputError
-from spark_miml.rdd.workers import Partitions, SparkWorkers
+from spark_miml.rdd.training.workers import Partitions, SparkWorkers
 
 _FAN_IN = 8
 

@@ -14,8 +14,8 @@ from pyspark.sql import DataFrame, SparkSession
 
 from spark_miml.core.data.dataset import R, T, Workers
 from spark_miml.rdd.failures import input_error_in
-from spark_miml.rdd.limits import MB, memory_limits, most_cores
 from spark_miml.rdd.progress import describe_jobs, keeping_description
+from spark_miml.rdd.training.limits import MB, memory_limits, most_cores
 
 if TYPE_CHECKING:
     from pyspark import RDD  # a Connect-only client has none

@@ -18,11 +18,11 @@ from spark_miml.core.data.dataset import Dataset
 from spark_miml.core.data.form import Form
 from spark_miml.core.state import from_state, to_state
 from spark_miml.errors import InputError
-from spark_miml.ml.columns import Input, as_text, bag_input, require_free
-from spark_miml.ml.params import RowParams
-from spark_miml.ml.persistence import Persistent
-from spark_miml.rdd.ingest import training_data
+from spark_miml.ml.base.columns import Input, as_text, bag_input, require_free
+from spark_miml.ml.base.params import RowParams
+from spark_miml.ml.base.persistence import Persistent
 from spark_miml.rdd.scoring import RowFunction, apply_to_rows
+from spark_miml.rdd.training.ingest import training_data
 
 
 class RowStage(RowParams, Persistent):

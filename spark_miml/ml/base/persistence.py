@@ -14,7 +14,7 @@ from spark_miml.io.spark.frames import is_connect
 from spark_miml.io.spark.hadoop import FileSystem
 from spark_miml.io.storage.model_folder import FilesFolder, ModelFolder
 from spark_miml.io.storage.model_format import SavedStage, load_stage, save_stage
-from spark_miml.ml.params import StageParams
+from spark_miml.ml.base.params import StageParams
 
 
 class Persistent(StageParams, MLWritable, MLReadable[Any]):

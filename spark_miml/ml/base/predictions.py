@@ -9,8 +9,8 @@ from pyspark.sql.types import ArrayType, DataType, DoubleType, IntegerType, Stru
 
 from spark_miml.core.model import Model
 from spark_miml.io.schema.bag_table import LABEL_NAMES_KEY
-from spark_miml.ml.columns import LabelType
-from spark_miml.ml.stage import OutputColumn, vector_output
+from spark_miml.ml.base.columns import LabelType
+from spark_miml.ml.base.stage import OutputColumn, vector_output
 
 _COMPLETION = ("completed", "completedProbabilities")
 

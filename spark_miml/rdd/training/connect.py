@@ -18,8 +18,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from spark_miml.core.data.dataset import T
-from spark_miml.rdd.limits import MB
-from spark_miml.rdd.workers import STORAGE, PartitionFunction, Partitions, SparkWorkers, collect
+from spark_miml.rdd.training.limits import MB
+from spark_miml.rdd.training.workers import STORAGE, PartitionFunction, Partitions, SparkWorkers, collect
 
 # One message to or from the server holds 128 MB.
 _INLINE_BYTES = 32 * MB
