@@ -7,6 +7,7 @@ from hypothesis import settings
 
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 os.environ["PYSPARK_PYTHON"] = sys.executable
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and Spark needs the other cores
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

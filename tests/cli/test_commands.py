@@ -71,6 +71,7 @@ def calls(spark):
     spark.sql("drop table calls")
 
 
+@pytest.mark.slow
 def test_a_nightly_job(run, spark, survey, calls):
     score = ["score", *calls, "--model", survey.model, "--output", "out", "--keep", "site,day", "--overwrite"]
     assert "table:calls: Bag 'n" in run(*score, status=2).err

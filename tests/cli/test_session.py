@@ -62,10 +62,12 @@ def test_the_heap_grows_with_a_row_group_but_leaves_room_for_python(monkeypatch,
         (RuntimeError("Python worker exited unexpectedly (crashed)"), "local[2]", "--master 'local[1]'"),
     ],
 )
+@pytest.mark.usefixtures("no_jvm")
 def test_a_lack_of_memory_names_the_setting(error, master, message):
     assert message in str(jvm.memory_failure(error, {"spark.master": master, "spark.driver.memory": "2g"}))
 
 
+@pytest.mark.usefixtures("no_jvm")
 def test_other_errors_are_not_blamed_on_memory():
     assert jvm.memory_failure(InputError("There is no label 'MemoryError'."), {}) is None
     assert jvm.memory_failure(KeyError("x"), {}) is None
@@ -133,3 +135,9 @@ def test_elsewhere_phases_are_plain_lines_until_an_experiment_counts_its_runs(ca
         log.info("split1", extra={"runs": (0, 2)})
         log.info("Surveying", extra={"phase": True})
     assert capsys.readouterr().err == "Reading\nsplit1\n"
+
+
+@pytest.fixture
+def no_jvm(monkeypatch):
+    """Otherwise the check waits for the tests' own JVM to exit."""
+    monkeypatch.setattr(jvm.SparkContext, "_gateway", None)

@@ -50,6 +50,7 @@ def assert_matches_a_plain_fit(run, train, test, y=Y):
     assert run["metrics"]["hammingLoss"] == pytest.approx(hamming_loss(truth, model.predict(bags)))
 
 
+@pytest.mark.slow
 def test_an_interrupted_experiment_goes_on_and_matches_plain_fits(experiment, tmp_path, monkeypatch):
     flags, calls, measure = (
         [*QUICK, "--set", "numRepeats=2", "--set", "knownRatio=0.7"],

@@ -45,6 +45,7 @@ def test_spark_and_local_agree_and_open_each_other(spark, tmp_path, known):
     assert MIMLEvaluator().evaluateAll(scored) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_separate_stages_score_as_the_one(small, in_process):
     stages = [
         InstanceScaler(scaling="whiten"),

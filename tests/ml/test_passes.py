@@ -32,6 +32,7 @@ def with_gaps(df):
     return df.repartition(7, (F.rand(1) * 3).cast("int")).sortWithinPartitions(F.rand(2))
 
 
+@pytest.mark.slow
 def test_partitions_and_order_change_nothing(small):
     estimator = MIMLGlocal(numMedoids=20, rank=2, views="distances,instances")
     assert_same_for_any_partitioning(small, estimator, [small.coalesce(1), with_gaps(small)])

@@ -95,6 +95,7 @@ def test_the_labels_0_and_1_are_not_taken_for_indicators(spark, in_process):
     assert MIMLGlocal(**QUICK).fit(df.coalesce(1)).labels == [0, 1]
 
 
+@pytest.mark.slow
 def test_hashed_text_stays_sparse_through_a_pipeline(spark, tmp_path):
     random = np.random.default_rng(0)
     rows = []
