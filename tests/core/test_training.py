@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from spark_miml.core.data.bags import singletons
 from spark_miml.core.data.dataset import Limits, Workers
 from spark_miml.core.data.synthetic import BagGenerator
 from spark_miml.core.distances import Hausdorff
+from spark_miml.core.selection.calibration import calibrate
 from spark_miml.core.selection.leave_out import LeaveOut
 from tests import samples
 from tests.samples import dataset, regression_rows, sample_of
@@ -165,3 +167,15 @@ def test_the_solver_follows_memory_and_both_agree_beyond_the_sketch(monkeypatch)
     np.testing.assert_allclose(scores(iterative, x), scores(gram, x), atol=1e-3)
     with pytest.raises(InputError, match=r"spark\.driver\.maxResultSize.* Set solver to 'iterative'"):
         train(x, y, tight, solver="gram", n_groups=4)
+
+
+def test_unknown_entries_do_not_disturb_the_probabilities():
+    x, y = regression_rows(2400, 6, 12)
+    hidden = y[:400] * (np.random.default_rng(0).random((400, 12)) < 0.3)
+    with mock.patch("spark_miml.core.learners.glocal.calibrate", wraps=calibrate) as spy:
+        model = train(x[:400], hidden)
+    held_out, sample, _ = spy.call_args.args
+    fitted = scores(model, sample_of(x[:400][hidden.any(axis=1)], hidden[hidden.any(axis=1)]).x)
+    np.testing.assert_allclose(held_out[sample.known == 0], fitted[sample.known == 0], atol=1e-9)
+    p = model.probabilities(scores(model, x[400:])).ravel()
+    assert np.abs(np.bincount((p * 10).astype(int), p - (y[400:].ravel() > 0))).sum() / len(p) < 0.03

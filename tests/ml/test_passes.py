@@ -73,7 +73,9 @@ GOOD = [[1.0, 2.0]]
 )
 def test_a_bad_bag_gives_one_error_with_its_name(bag, labels, cause):
     rows = {"id": ["7", "1", "2"], "x": [bag, GOOD, GOOD], "labels": [labels, ["a"], []]}
-    items = [pickle.loads(each[0][0].as_py()) for each in pack([pa.RecordBatch.from_pydict(rows)], True, False)]
+    items = [
+        pickle.loads(each[0][0].as_py()) for each in pack([pa.RecordBatch.from_pydict(rows)], True, False)
+    ]
     assert [item.first for item in items if isinstance(item, Faults)] == [f"Bag '7' {cause}."]
 
 

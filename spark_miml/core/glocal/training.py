@@ -142,7 +142,7 @@ class GlocalTrainer:
 
         coefficients = np.zeros((len(sums.mean), len(labels.means)))
         z = np.zeros((len(sums.group_sizes), len(labels.means), plan.rank))
-        held_out, history, reason = self._held_out_part[ridge].copy(), [], "constantLabels"
+        span, history, reason = None, [], "constantLabels"
         if plan.rank:
             problem = Problem(sums.covariances, penalties)
             # With a capped rank, later rounds only trade directions between U and the ridge fit below.
@@ -155,15 +155,17 @@ class GlocalTrainer:
                 if capped:  # the user asked for no low rank, so the directions beyond it must not be lost
                     plain = problem.ridge_fit(descent.end.labels)
                     standard += plain - plain @ span
-                else:
-                    held_out[:, varying] = held_out[:, varying] / labels.spreads @ span * labels.spreads
+                    span = None
             coefficients[:, varying] = standard * labels.spreads / sums.scale
             z[:, varying] = f.z
 
         intercepts = labels.means - sums.mean @ coefficients
-        held_out += labels.means + (1 - self._share) * (
-            self._sample.x @ coefficients + intercepts - labels.means
-        )
+        fitted = self._sample.x @ coefficients + intercepts - labels.means
+        # An unknown entry was never in the fit, so its fitted score is held out already.
+        part = np.where(self._sample.known > 0, self._held_out_part[ridge], self._share * fitted)
+        if span is not None:  # ridge's scores, brought down to the user's rank
+            part[:, varying] = part[:, varying] / labels.spreads @ span * labels.spreads
+        held_out = labels.means + part + (1 - self._share) * fitted
         chosen = s.reg_param is None
         facts = {
             "regParam": penalties.ridge if chosen else s.reg_param,
