@@ -219,3 +219,11 @@ def test_pandas_names_are_kept_and_matched(tmp_path):
     np.testing.assert_array_equal(
         model.decision_function(pd.read_parquet(tmp_path / "bags.parquet").bag), expected
     )
+
+
+def test_completion_changes_nothing_where_labels_are_independent():
+    bags, y = noisy(300, [0.5] * 8, 0)
+    partly = np.where(np.random.default_rng(1).random(y.shape) < 0.4, y, np.nan)
+    model = MIMLGlocalClassifier(**QUICK).fit(bags, partly)
+    unknown = np.isnan(partly)
+    np.testing.assert_allclose(model.complete(bags, partly)[unknown], model.predict_proba(bags)[unknown])

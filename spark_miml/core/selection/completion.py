@@ -34,6 +34,8 @@ _FOLDS = 5
 _ENOUGH_ENTRIES = 40_000  # of held-out rows, after which no further fold is tried
 _PRIOR_ROWS = 5  # a pair of labels that few rows know together is drawn toward no covariance
 _TRUST_PENALTY = 4.0  # against the log loss summed over the hidden entries
+# The fall in that sum below which completion changes nothing. Chance seldom gives three weights as much.
+_CLEAR_GAIN = 6.0
 _NO_LABEL = 0.02  # the least chance that a bag without any label is given
 _EDGE = 0.1  # keeps the logit of a corrected probability finite
 
@@ -195,5 +197,10 @@ def learn_completion(
 
     shrinkage = min(_SHRINKAGES, key=lambda each: judge(each, 0.0)[1])
     share = min(_GROUP_SHARES if group_count > 1 else [0.0], key=lambda each: judge(shrinkage, each)[1])
+    trust, loss = judge(shrinkage, share)
+    plain = non_negative_logistic(np.zeros((1, len(truth))), truth, weights[hidden] / total, penalty, logits)[
+        1
+    ]
+    clear = (plain - loss) * total / sample.weights.mean() > _CLEAR_GAIN
     estimate = _estimate(residuals, known, sample.weights, members)
-    return Completion(replace(estimate, shrinkage=shrinkage, groupShare=share), judge(shrinkage, share)[0])
+    return Completion(replace(estimate, shrinkage=shrinkage, groupShare=share * clear), trust * clear)
