@@ -5,7 +5,7 @@ choose the scaling, the views and the ridge weight, and turn training scores int
 bag are one weighted row, so they are left out together.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -19,6 +19,7 @@ from spark_miml.core.metrics import MetricSums
 _GRID = 10 ** np.arange(-4, 3.01, 0.25)  # n·α, for features with a mean squared norm of 1
 _EXACT_WORK = 3e10  # Σ rows · rank² up to which each pattern of known labels gets a fit of its own
 _EXACT_VALUES = 3e7  # and Σ rows · rank, which is kept in memory
+_JUDGED_LABELS = 320  # of one fit; the error of so many stands for that of all
 _BATCHES = 20  # of rows, whose spread tells a gain in average precision from noise
 
 
@@ -57,6 +58,11 @@ class _RidgeFit:
     projected: np.ndarray  # vectorsᵀ y
     medoids: np.ndarray  # positions in `rows`
     own: np.ndarray  # medoids × rank: vectorsᵀ f for each one's own feature
+
+    def every(self, step: int) -> "_RidgeFit":
+        """The fit of every so many labels."""
+        by_label = ("labels", "means", "centred", "projected")
+        return replace(self, **{name: getattr(self, name)[..., ::step] for name in by_label})
 
     @cached_property
     def _products(self) -> tuple[np.ndarray, ...]:
@@ -146,8 +152,9 @@ class LeaveOut:
         # Repeating the data multiplies the best n·α by as much.
         ridges = _GRID * self._sample.weights.mean()
         sums = np.zeros(len(ridges))
-        for fit in self._fits:
-            known = self._sample.known[np.ix_(fit.rows, fit.labels)]
+        for whole in self._fits:
+            fit = whole.every(-(-len(whole.labels) // _JUDGED_LABELS))
+            known = self._sample.known[np.ix_(fit.rows, fit.labels)] * (len(whole.labels) / len(fit.labels))
             for i, ridge in enumerate(ridges):
                 residuals = fit.centred - fit.held_out(ridge)[0]
                 sums[i] += np.einsum("ij,ij,ij", known, residuals, residuals)
