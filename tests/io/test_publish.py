@@ -171,6 +171,18 @@ def test_on_an_object_store_a_kill_leaves_a_whole_result_or_one_that_is_refused(
     assert seen == {"old", "refused", "new"}
 
 
+def test_an_object_store_may_list_a_folder_that_is_gone(tmp_path):
+    class Store(LocalFileSystem):
+        renames_folders = False
+
+        def list(self, path):
+            return [*super().list(path), "_temporary"] if ".spark-miml-" in path else super().list(path)
+
+    for text in ("old", "new"):
+        publish(Store(), tmp_path / "out", text)
+        assert contents(tmp_path / "out") == {"mark": text, "data": text}
+
+
 def test_a_run_whose_files_another_removed_says_so(tmp_path):
     def overtaken():
         with publishing(LocalFileSystem(), str(tmp_path / "out"), True, is_ours) as staging:

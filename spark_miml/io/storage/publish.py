@@ -220,7 +220,7 @@ def publishing(fs: Files, path: str, overwrite: bool, is_ours: IsOurs) -> Iterat
 
     with write_errors(path):
         recover(fs, target)
-        fs.make_dir(staging + _CLAIM)
+        fs.write_bytes(staging + _CLAIM, b"")  # a file, since a store may clear empty folders away
         try:
             yield staging
             check_claim()
@@ -265,7 +265,9 @@ def _move_file_by_file(fs: Files, staging: str, target: str, check_claim: Callab
         fs.delete(target)
         fs.rename(staging, target)
         return
-    for name in fs.list(staging):
+    # Only files are moved: a store may still list a deleted or empty folder, which is gone when asked for.
+    for name in list(walk(fs, staging)):
+        fs.make_dir(posixpath.dirname(posixpath.join(target, name)))
         fs.rename(posixpath.join(staging, name), posixpath.join(target, name))
     check_claim()
     fs.delete(unfinished)
