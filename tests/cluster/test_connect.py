@@ -56,7 +56,7 @@ found["pairs"] = pairwise_distances(df.where("id < 5")).collect()
 empty_bag = F.when(F.col("id") != 7, F.col("bag")).otherwise(F.slice("bag", 1, 0))
 found["bad"] = refusal(lambda: stage.fit(small.withColumn("bag", empty_bag)))
 
-connect._INLINE_BYTES = 0  # closures now go as files
+connect.ConnectWorkers.inline_bytes = 0  # closures now go as files
 with training_data(df.select(F.col("id").cast("string"), F.col("bag").alias("x")), True, False) as data:
     found["shares"] = data.reduce(lambda blocks: [sum(map(len, blocks))], lambda a, b: a + b, nbytes=2**40)
 found["views"] = [table.name for table in spark.catalog.listTables()]

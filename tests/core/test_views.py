@@ -7,10 +7,11 @@ import pytest
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import normalize
 
 from spark_miml import InputError
 from spark_miml.core.data.bags import Bags, singletons
@@ -22,8 +23,9 @@ from spark_miml.core.selection.mixing import Mixer
 from spark_miml.core.state import from_state, to_state
 from spark_miml.core.views.lbfgs import Search, minimise
 from spark_miml.core.views.pooled import Mean, statistics
-from spark_miml.core.views.prototypes import MeanKernel
+from spark_miml.core.views.prototypes import MeanKernel, ProfileDistances
 from spark_miml.core.views.table import VIEWS
+from spark_miml.core.views.view import Distances
 from tests.samples import dataset, in_blocks, labelled_bags, regression_rows, sample_of, train
 
 BAGS, TRUTH = labelled_bags(140)
@@ -43,6 +45,25 @@ def test_measures_follow_their_formulas():
         np.testing.assert_allclose(Mean(4)(packed), np.array(pooled)[:, :4])
         kernel = [np.exp(-0.3 * cdist(bag, points, "sqeuclidean")).mean(axis=0) for bag in bags]
         np.testing.assert_allclose(MeanKernel(singletons(points), 0.3)(packed), kernel, atol=1e-6)
+
+
+def test_profile_distances_follow_their_formula_also_far_from_all_prototypes():
+    points = np.random.default_rng(0).normal(size=(7, 4))
+    bags = [*BAGS[:9], BAGS[0] + 1000]
+    closeness = softmax([-0.3 * cdist(bag, points, "sqeuclidean").min(axis=0) for bag in bags], axis=1)
+    expected = normalize(closeness)
+    measure = ProfileDistances(Distances(singletons(points), "min"), 0.3, expected[:4])
+    np.testing.assert_allclose(
+        measure(Bags.of(bags)), cdist(expected, expected[:4], "sqeuclidean"), atol=1e-5
+    )
+    # The bag holds the first prototype, which must then count for nothing.
+    bag = np.vstack([BAGS[0], points[0]])
+    closeness = np.exp(-0.3 * cdist(bag, points, "sqeuclidean").min(axis=0)) * (np.arange(7) > 0)
+    np.testing.assert_allclose(
+        measure(Bags.of([bag])), cdist(normalize([closeness]), expected[:4], "sqeuclidean"), atol=1e-5
+    )
+    others = Bags.of([np.delete(bag, i, axis=0) for i in range(len(bag))])
+    np.testing.assert_allclose(measure.without_each(Bags.of([bag])), measure(others), atol=1e-5)
 
 
 def test_lbfgs_solves_each_column_on_its_own():
@@ -145,8 +166,25 @@ def test_the_mix_is_a_non_negative_logistic_regression_and_drops_what_adds_nothi
         list(Mixer(views, sample).weights().values()), [*expected / expected.sum(), 0], atol=1e-3
     )
     mixer = Mixer(views | {"copy": noisy["a"]}, sample)
-    assert mixer.worth_keeping(["a"]) == ["a", "b"]
-    assert mixer.worth_keeping(["wrong", "copy"]) == ["a", "b", "copy"]
+    assert mixer.worth_keeping(["a"], True) == ["a", "b"]
+    assert mixer.worth_keeping(["wrong", "copy"], True) == ["a", "b", "copy"]
+
+
+def test_a_view_that_earns_little_is_dropped_only_where_it_would_cost_a_pass():
+    x, y = regression_rows(20_000, 6, 3)
+    sample, random = sample_of(x, y), np.random.default_rng(0)
+    views = {name: sample.targets + random.normal(0, size, y.shape) for name, size in (("a", 1), ("b", 25))}
+    assert Mixer(views, sample).worth_keeping(["a"], True) == ["a"]
+    assert Mixer(views, sample).worth_keeping(["a"], False) == ["a", "b"]
+
+
+@pytest.mark.parametrize(("noise", "alone"), [(0.25, True), (0.6, False)])
+def test_where_instances_make_no_error_no_other_view_takes_part(noise, alone):
+    x, y = regression_rows(400, 6, 3)
+    sample, random = sample_of(x, y), np.random.default_rng(0)
+    sizes = {"pooled": 0.2, "instances": noise}
+    mixer = Mixer({name: sample.targets + random.normal(0, sizes[name], y.shape) for name in sizes}, sample)
+    assert (mixer.weights() == {"pooled": 0, "instances": 1}) == alone
 
 
 def needles(count, side):

@@ -72,7 +72,7 @@ def _train(preparation: Preparation, grid: Sequence[Settings], views: Views) -> 
         groups = {plan.groups for plan in context.plans(1)}
         samples = {count: context.grouped_sample(count) for count in groups}
     if preparation.settings.views == "auto":
-        candidates = _worth_keeping(candidates, samples[min(groups)])
+        candidates = _worth_keeping(candidates, samples[min(groups)], preparation.has_more_than_the_sample)
     context.forget_measurements()
 
     fits = {name: candidates.pop(name).train() for name in list(candidates)}
@@ -101,12 +101,13 @@ def _try_views(context: Context, views: Views) -> dict[str, Candidate]:
     return candidates
 
 
-def _worth_keeping(candidates: dict[str, Candidate], sample: Sample) -> dict[str, Candidate]:
+def _worth_keeping(
+    candidates: dict[str, Candidate], sample: Sample, costs_a_pass: bool
+) -> dict[str, Candidate]:
     # One GLOCAL head is always trained, since the summary reports on it.
     with_glocal = [name for name, each in candidates.items() if isinstance(each, GlocalCandidate)]
-    kept = Mixer({name: each.held_out for name, each in candidates.items()}, sample).worth_keeping(
-        with_glocal
-    )
+    mixer = Mixer({name: each.held_out for name, each in candidates.items()}, sample)
+    kept = mixer.worth_keeping(with_glocal, costs_a_pass)
     return {name: each for name, each in candidates.items() if name in kept}
 
 

@@ -56,6 +56,10 @@ class Preparation:
         affordable = int(SAMPLE_BYTES // self.surveyed.instance_bytes)
         return self.surveyed.survey.labelled_bags.first(min(SAMPLED_BAGS, max(_FEWEST_MEASURED, affordable)))
 
+    @property
+    def has_more_than_the_sample(self) -> bool:
+        return len(self.chosen) < len(self.surveyed.survey.labelled_bags)
+
     @cached_property
     def sample(self) -> Sample:
         """The chosen bags on the driver: a part of each if they are large, and fewer if they are wide."""

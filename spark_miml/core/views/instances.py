@@ -227,7 +227,7 @@ class InstancesCandidate:
 
     def train(self) -> list[HeadFit]:
         context, preparation, head = self._context, self._context.preparation, self._head
-        if len(preparation.chosen) < len(preparation.surveyed.survey.labelled_bags):
+        if preparation.has_more_than_the_sample:
             counts, form = context.counts, preparation.surveyed.form
             instances = max(counts.labelled_rows, counts.labelled_weight) * counts.bag_size
             passes = int(np.clip(_LATER_INSTANCES // instances, *_LATER_PASSES))

@@ -1,6 +1,6 @@
 """The `prototypes` view: how close a bag comes to each of some sampled instances."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -8,11 +8,18 @@ import numpy as np
 from spark_miml.core.data.bags import Bags, singletons
 from spark_miml.core.distances import SetKernel
 from spark_miml.core.medoids.search import reference_budget
+from spark_miml.core.selection.leave_out import first_rows_are_features
 from spark_miml.core.state import saved
 from spark_miml.core.views.context import Context, GlocalCandidate, Variant
+from spark_miml.core.views.scaling import unit_rows
 from spark_miml.core.views.view import Distances, View, means_without_each, typical
 
 _FEWEST, _MOST = 500, 2000
+_LANDMARKS = 1500  # bags with whose profiles a bag's is compared
+_SAME, _FAR = (
+    0.01,
+    30.0,
+)  # values of rate · d²: within which instances count as one, and at which exp(-·) is nil
 
 
 @saved("meanKernel")
@@ -38,18 +45,70 @@ class MeanKernel:
         return means_without_each(bags, self(bags), self(singletons(bags.instances)))
 
 
+@saved("profileDistances")
+@dataclass(frozen=True)
+class ProfileDistances:
+    """The squared distances from a bag's `profile` to those of some landmark bags."""
+
+    nearest: Distances
+    rate: float
+    landmarks: np.ndarray  # their profiles, in float32 to halve the saved model
+
+    @cached_property
+    def _columns(self) -> np.ndarray:
+        return self.landmarks.T.astype(np.float64)
+
+    @property
+    def width(self) -> int:
+        return len(self.landmarks)
+
+    def __call__(self, bags: Bags) -> np.ndarray:
+        return self.of_nearest(self.nearest(bags))
+
+    def without_each(self, bags: Bags) -> np.ndarray:
+        return self.of_nearest(self.nearest.without_each(bags))
+
+    def of_nearest(self, nearest: np.ndarray) -> np.ndarray:
+        """A prototype that is one of the bag's own instances is passed over.
+
+        Only training bags hold prototypes. Those would swamp their profiles, which new bags' would then not
+        resemble. The cut is smooth, so that rounding cannot move a score.
+        """
+        exponents = self.rate * np.square(nearest, dtype=np.float64)
+        exponents += _FAR * np.maximum(1 - exponents / _SAME, 0) ** 2
+        return np.maximum(2 - 2 * (profile(exponents) @ self._columns), 0)
+
+
+def profile(exponents: np.ndarray) -> np.ndarray:
+    """From rate · d², exp(-rate · d²) at length 1: which prototypes a bag comes closest to."""
+    # The shift changes only a row's length, and keeps a far bag's row from underflowing to zeros.
+    return unit_rows(np.exp(exponents.min(axis=1, keepdims=True) - exponents))
+
+
 def median_distance(prototypes: Bags) -> float:
     return typical(Distances(prototypes[:300], "min")(prototypes[:300]))
 
 
 def prototypes(context: Context) -> GlocalCandidate:
-    """The bag's largest exp(-γ d²/m²) for γ = 2 or 6, or its mean for γ = 6; m is the median distance."""
+    """The bag's largest or mean exp(-γ d²/m²), or a kernel on its profile; m is the median distance."""
     scaler = context.preparation.scalers[:2][-1]  # a close second scaling adds more to the mix than the first
     count = int(np.clip(reference_budget(context.preparation.surveyed), _FEWEST, _MOST))
     points = scaler(singletons(context.instances(count)))
     context.plans(len(points))
     unit = median_distance(points) ** 2
-    nearest, mean = View(scaler, Distances(points, "min")), View(scaler, MeanKernel(points, 6 / unit))
-    sample = context.measured(nearest, len(points))
-    variants = [Variant(replace(nearest, rate=gamma / unit, power=2), sample) for gamma in (2, 6)]
-    return GlocalCandidate(context, *variants, Variant(mean, context.measured(mean, len(points))))
+    nearest, mean = Distances(points, "min"), View(scaler, MeanKernel(points, 6 / unit))
+    sample = context.measured(View(scaler, nearest), len(points))
+
+    def by_profile(rate: float) -> Variant:
+        landmarks = profile(rate * np.square(sample.x[:_LANDMARKS], dtype=np.float64))
+        measure = ProfileDistances(nearest, rate, landmarks.astype(np.float32))
+        measured = sample.with_x(measure.of_nearest(sample.x))
+        own = first_rows_are_features(len(sample), measure.width)
+        return Variant(View(scaler, measure, 1 / typical(measured.x[:300])), measured, own)
+
+    return GlocalCandidate(
+        context,
+        *(Variant(View(scaler, nearest, gamma / unit, power=2), sample) for gamma in (2, 6)),
+        Variant(mean, context.measured(mean, len(points))),
+        *(by_profile(gamma / unit) for gamma in (3, 6)),
+    )

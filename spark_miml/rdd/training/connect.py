@@ -13,11 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from pyspark import cloudpickle
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from spark_miml.core.data.dataset import T
 from spark_miml.rdd.training.limits import MB
 from spark_miml.rdd.training.workers import STORAGE, PartitionFunction, Partitions, SparkWorkers, collect
 
@@ -77,6 +75,8 @@ def _apply(functions: Sequence[PartitionFunction], batches: Iterator[Any]) -> It
 
 
 class ConnectWorkers(SparkWorkers):
+    inline_bytes = _INLINE_BYTES
+
     def __init__(self, spark: SparkSession) -> None:
         super().__init__(spark, {row[0]: row[1] for row in spark.sql("SET").collect()}, None)
         self.limits = replace(self.limits, result=min(self.limits.result, _RESULT_BYTES))
@@ -94,12 +94,8 @@ class ConnectWorkers(SparkWorkers):
         return numbers.map(lambda own: (shares[number] for number in own))
 
     @contextmanager
-    def shipped(self, value: T) -> Iterator[Callable[[], T]]:
-        """A large value goes as a file, which the server keeps until the session ends."""
-        pickled = cloudpickle.dumps(value)
-        if len(pickled) <= _INLINE_BYTES:
-            yield lambda: pickle.loads(pickled)
-            return
+    def _sent_ahead(self, pickled: bytes) -> Iterator[Callable[[], Any]]:
+        """As a file, which the server keeps until the session ends."""
         name = f"spark_miml_{uuid.uuid4().hex}"
         with tempfile.TemporaryDirectory() as work:
             Path(work, name).write_bytes(pickled)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 # Blocks are read whole and in sequence, which the operating system's cache serves as fast as the heap
 # would, without crowding out the results.
 STORAGE = StorageLevel.DISK_ONLY
-_INLINE_BYTES = 2**19  # a larger closure is broadcast
 _FETCH_BYTES = 128 * MB  # of results in one job, unless a single one is larger
 _BYTES_PER_TASK = 64 * MB
 _BYTES_PER_NEW_CORE = 16 * MB  # less work than this is done before an executor has started
@@ -80,6 +79,8 @@ class RddPartitions:
 class SparkWorkers(Workers):
     """Shares work among the executors. A subclass says how to reach them."""
 
+    inline_bytes: int  # up to which a value rides in the task itself
+
     def __init__(self, spark: SparkSession, conf: dict[str, str], driver_heap: float | None) -> None:
         super().__init__(memory_limits(conf, driver_heap))
         self.spark, self._most_cores = spark, most_cores(conf)
@@ -99,6 +100,13 @@ class SparkWorkers(Workers):
 
     def shipped(self, value: T) -> AbstractContextManager[Callable[[], T]]:
         """A small function that gives `value` on an executor."""
+        pickled = cloudpickle.dumps(value)
+        if len(pickled) <= self.inline_bytes:
+            return nullcontext(lambda: pickle.loads(pickled))
+        return self._sent_ahead(pickled)
+
+    def _sent_ahead(self, pickled: bytes) -> AbstractContextManager[Callable[[], Any]]:
+        """`shipped`, for a large value."""
         raise NotImplementedError
 
     def naming_jobs(self) -> AbstractContextManager[None]:
@@ -130,6 +138,8 @@ class SparkWorkers(Workers):
 
 
 class ClassicWorkers(SparkWorkers):
+    inline_bytes = 2**19
+
     def __init__(self, spark: SparkSession) -> None:
         context: Any = spark.sparkContext
         heap = context._jvm.java.lang.Runtime.getRuntime().maxMemory()
@@ -146,11 +156,7 @@ class ClassicWorkers(SparkWorkers):
         return RddPartitions(self.spark.sparkContext.parallelize(shares, len(shares)))
 
     @contextmanager
-    def shipped(self, value: T) -> Iterator[Callable[[], T]]:
-        pickled = cloudpickle.dumps(value)
-        if len(pickled) <= _INLINE_BYTES:
-            yield lambda: pickle.loads(pickled)
-            return
+    def _sent_ahead(self, pickled: bytes) -> Iterator[Callable[[], Any]]:
         broadcast = self.spark.sparkContext.broadcast(pickled)
         try:
             yield lambda: pickle.loads(broadcast.value)
