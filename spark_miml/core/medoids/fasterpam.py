@@ -13,6 +13,7 @@ class _Assignment:
 
     def __init__(self, distances: np.ndarray, weights: np.ndarray, medoids: np.ndarray) -> None:
         self.distances, self.weights, self.medoids = distances, weights, medoids
+        self.to_medoids = distances.take(medoids, axis=1)  # a copy, whose rows are quick to read
         n = len(distances)
         self.nearest, self.runner_up = np.empty(n, np.int64), np.empty(n, np.int64)
         self.first, self.second = np.empty(n), np.empty(n)
@@ -25,7 +26,7 @@ class _Assignment:
     def _reassign(self, changed: np.ndarray) -> None:
         for rows in row_slices(len(changed), len(self.medoids)):
             points = changed[rows]
-            to_medoids = self.distances[np.ix_(points, self.medoids)]
+            to_medoids = self.to_medoids[points]
             each = np.arange(len(points))
             for which, distance in ((self.nearest, self.first), (self.runner_up, self.second)):
                 best = to_medoids.argmin(axis=1)
@@ -44,7 +45,7 @@ class _Assignment:
         leaving = loss.argmin()
         if gain_anyway - loss[leaving] <= least_gain:
             return False
-        self.medoids[leaving] = candidate
+        self.medoids[leaving], self.to_medoids[:, leaving] = candidate, self.distances[candidate]
         changed = (self.nearest == leaving) | (self.runner_up == leaving)
         changed[close] = True
         self._reassign(np.flatnonzero(changed))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -73,16 +74,17 @@ def refine(
             each * nbytes,
         )
         starts = offsets_of(np.bincount(nominees.groups, minlength=count))
+        # A cluster's nominees are laid out for the kernel on first use, and then serve all later blocks.
+        kernels = [Hausdorff(nominees.x[start:stop], distance) for start, stop in pairwise(starts)]
 
         def costs(blocks: Iterator[Block]) -> tuple[np.ndarray, ...]:
-            current, offered = np.zeros(count), np.zeros(len(nominees))
+            current, offered = np.zeros(count), np.zeros(starts[-1])
             for block in _regrouped(blocks):
                 current += np.bincount(block.groups, block.weights * block.gaps, count)
                 members = offsets_of(np.bincount(block.groups, minlength=count))
                 for c in np.flatnonzero(np.diff(members)):
-                    own = slice(starts[c], starts[c + 1])
-                    cluster = block[members[c] : members[c + 1]]
-                    offered[own] += cluster.weights @ Hausdorff(nominees.x[own], distance)(cluster.x)
+                    rows = slice(members[c], members[c + 1])
+                    offered[starts[c] : starts[c + 1]] += block.weights[rows] @ kernels[c](block.x[rows])
             return current, offered
 
         current, offered = assigned.reduce(costs, add_all)

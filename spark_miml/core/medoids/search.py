@@ -78,7 +78,7 @@ def plan_medoids(surveyed: Surveyed, settings: Settings, wanted: int = MAX_MEDOI
     surveyed.data.workers.limits.require(
         f"The distances among {sampled:,} sampled bags",
         "Lower sampleSize or numMedoids.",
-        driver=5 * sampled**2,
+        driver=5 * sampled * (sampled + count * (count < sampled)),
     )
     return MedoidPlan(count, size, sampled)
 
