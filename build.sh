@@ -126,7 +126,7 @@ case "$command" in
     echo "Built $wheel and $out/spark_miml.zip"
     ;;
   demo) need_java; need_environment; spark-miml demo "$@" ;;
-  test) need_java; need_environment; pytest "$@" ;;
+  test) need_java; need_environment; pytest -n auto --dist loadfile "$@" ;;
   check) need_environment; ruff check .; ruff format --check .; mypy; lint-imports; python hatch_build.py --check ;;
   bench)
     [ $# -gt 0 ] || fail "Name a benchmark in benchmarks/, such as: ./build.sh bench accuracy"
