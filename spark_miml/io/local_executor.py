@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -44,8 +45,8 @@ class LocalExecutor:
                         found.fs.download(file, copy)
                 dataset = _dataset(files, base, found.path)
                 table = dataset.to_table()
-                partitions = set(table.column_names) - set(
-                    next(dataset.get_fragments()).physical_schema.names
+                partitions = set(table.column_names).difference(
+                    *(fragment.physical_schema.names for fragment in dataset.get_fragments())
                 )
                 written = json.loads((table.schema.metadata or {}).get(_SPARK_SCHEMA, '{"fields": []}'))
             except (pa.ArrowException, OSError, json.JSONDecodeError) as error:
@@ -67,6 +68,12 @@ def _dataset(paths: list[str], base: str, name: str) -> ds.Dataset:
     if not (files := [leaf for path in paths for leaf in leaves(path)]):
         raise InputError(f"{name} holds no data files.")
     dataset = ds.dataset(files, format="parquet", partitioning="hive", partition_base_dir=fs.absolute(base))
+    schemas = (fragment.physical_schema for fragment in dataset.get_fragments())
+    with suppress(pa.ArrowInvalid, pa.ArrowTypeError):  # then each file is cast to the first one's types
+        merged = pa.unify_schemas([dataset.schema, *schemas], promote_options="permissive")
+        dataset = ds.FileSystemDataset(
+            list(dataset.get_fragments()), merged, dataset.format, dataset.filesystem
+        )
     footers = (fragment.metadata for fragment in dataset.get_fragments())
     groups = (footer.row_group(at) for footer in footers for at in range(footer.num_row_groups))
     values = sum(group.column(at).num_values for group in groups for at in range(group.num_columns))

@@ -82,7 +82,14 @@ def test_completion_and_instance_scores_are_those_of_local(spark, in_process, tm
 
 
 @pytest.mark.parametrize(
-    "rows", [[[1, 0, 0], [0, 1, 1]], [[1, 0], [0, 1]], [[1.0, -1.0], [-1.0, -1.0]], [["1", "1"], ["0", "1"]]]
+    "rows",
+    [
+        [[1, 0, 0], [0, 1, 1]],
+        [[1, 0], [0, 1]],
+        [[1.0, -1.0], [-1.0, -1.0]],
+        [["1", "1"], ["0", "1"]],
+        [[1, 0, 0, -1], [0, 1, 0, 0]],
+    ],
 )
 def test_indicator_vectors_are_refused(spark, in_process, rows):
     df = spark.createDataFrame([([[float(i)]], row) for i, row in enumerate(rows)], ["bag", "labels"])

@@ -11,13 +11,14 @@ from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spark_miml.errors import InputError
 from spark_miml.io.formats import bag_files, delimited
 from spark_miml.io.formats.detection import Found, load_head, unpack
 from spark_miml.io.formats.lines import Block, each_block, is_split_by_spark, line_locator, load_lines
 from spark_miml.io.formats.text import LineError, decode_block
-from spark_miml.io.frame import PLACE_FIELDS, Executor, Frame, Tables, with_place
+from spark_miml.io.frame import PLACE, PLACE_FIELDS, Executor, Frame, Tables, with_place
 from spark_miml.io.schema.bag_table import BagTable
 from spark_miml.io.schema.cells import is_number
 from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, Header, items_of
@@ -58,6 +59,8 @@ def read(found: Found, options: ReadOptions, executor: Executor) -> BagTable:
         schema = pa.schema([*((name, pa.string()) for name in dialect.positions), *PLACE_FIELDS])
         try:
             cells = lines.map(partial(each_block, encoding=options.encoding, parse=cut), schema)
+            if options.id_col is None:
+                _refuse_row_numbers(cells, header, sample, filled)
             return read_instances(cells, layout, found.path, options)
         except LineError as error:
             if error.cause == delimited.UNCLOSED and is_split_by_spark(lines):  # maybe inside a quoted cell
@@ -89,6 +92,26 @@ def _is_file_for_each_bag(found: Found, header: Header, options: ReadOptions) ->
     free = [at for at in range(len(header.names)) if at not in ignored]
     has_labels = header.prefixed(free) or (options.label_cols and not options.labels)
     return not has_labels and header.usual((*ID_NAMES, *LABEL_NAMES), free) is None
+
+
+def _refuse_row_numbers(cells: Frame, header: Header, sample: pa.Table, found: Found) -> None:
+    """A column `id` that counts the rows of each file may name bags, or only the instances of one bag."""
+    if len(found.files) < 2 or (at := header.usual(ID_NAMES)) is None:
+        return
+    ids = sample.column(at).to_pylist()
+    if ids not in ([str(first + row) for row in range(max(2, len(ids)))] for first in (0, 1)):
+        return
+
+    def files_with_the_first_id(tables: Tables) -> set[str]:
+        rows = (table.filter(pc.equal(table.column(at), ids[0])) for table in tables)
+        return {file for each in rows for file in each[PLACE[0]].to_pylist()}
+
+    if len(set().union(*cells.collect(files_with_the_first_id))) > 1:
+        raise InputError(
+            f"{found.path}: {header.names[at]!r} numbers the rows, and recurs in several files. If it names"
+            f" the bags, give it as {option_name('id_col')}; if each file is a bag, leave it out with"
+            f" {option_name('ignore_cols')}."
+        )
 
 
 def _one_bag(file: BinaryIO, path: str, options: ReadOptions) -> tuple[np.ndarray, list[str] | None]:

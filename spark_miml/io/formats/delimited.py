@@ -230,7 +230,11 @@ def _rectangular(
 ) -> Dialect:
     width = _width(top)
     start = _table_start(top, width)
-    plain = Dialect(sep, [str(position) for position in range(width)], None, top[start][0])
+    # Without a header, a row above that has the table's cells and a number is data with gaps, not a title.
+    first = next(
+        (row for row in top[:start] if len(row[1]) == width and any(map(is_number, row[1]))), top[start]
+    )
+    plain = Dialect(sep, [str(position) for position in range(width)], None, first[0])
     if options.header is False:
         return plain
     numbered = False
@@ -239,7 +243,9 @@ def _rectangular(
             start = at
             break
     else:
-        numbered = not options.header and _is_numbered_header(top[start:], path, of_labels)
+        numbered = not options.header and (
+            _is_numbered_header(top[start:], path, of_labels) or _heads_fractions(top[start:], path)
+        )
         if not options.header and not numbered:
             return plain
     line, cells = top[start]
@@ -265,12 +271,38 @@ def _is_numbered_header(rows: Sequence[Row], path: str, of_labels: bool) -> bool
         and numbers == cells
         and all(cell.strip().isdecimal() for _, row in rows for cell in row)
     ):
-        raise InputError(
-            f"{path} starts with {','.join(cells)}, which may be data or a header."
-            f" Say which with {option_name('header')}."
-        )
+        raise _data_or_header(cells, path)
     log.info(f"{path}: the first row counts the columns, and is taken as a header.")
     return True
+
+
+def _heads_fractions(rows: Sequence[Row], path: str) -> bool:
+    """Whether the first row names the features 0, 1, 2 and so on, among other names.
+
+    Other rising whole numbers, such as wavelengths, may be names or data. Both stand out only above
+    fractions.
+    """
+    cells = [cell.strip() for cell in rows[0][1]]
+    numbers = {at: int(cell) for at, cell in enumerate(cells) if re.fullmatch("[0-9]{1,9}", cell)}
+    values, below = list(numbers.values()), [row[at : at + 1] for _, row in rows[1:] for at in numbers]
+    if (
+        len(rows) < 4
+        or values != sorted(set(values))
+        or (len(values) < 3 and cells not in (["0"], ["", "0"]))
+    ):
+        return False
+    if not all(cell and is_number(cell[0]) and re.search("[.,]", cell[0]) for cell in below):
+        return False
+    if values != list(range(len(values))) or cells == ["0"]:
+        raise _data_or_header(cells, path)
+    return True
+
+
+def _data_or_header(cells: Sequence[str], path: str) -> InputError:
+    return InputError(
+        f"{path} starts with {','.join(cells[:8])}, which may be data or a header."
+        f" Say which with {option_name('header')}."
+    )
 
 
 def _has_row_names(rows: Sequence[Row], header_line: str) -> bool:

@@ -127,12 +127,17 @@ def _from_one_matrix(
 
 
 def _find_labels(variables: Mapping[str, Any], count: int, path: str, options: ReadOptions) -> Labels | None:
-    """The labels of `count` bags: a matrix of 0/1 or ±1, or else a class number for each."""
+    """The labels of `count` bags: a matrix of 0/1 or ±1, or else a class for each."""
     matrices = {name: _label_matrix(value, count, path) for name, value in variables.items()}
     fitting = {name: matrix for name, matrix in matrices.items() if matrix is not None}
     numbers = {name: _whole_numbers(value, path) for name, value in variables.items() if name not in fitting}
-    classes = {name: own for name, own in numbers.items() if len(own) == count}
-    likely = list(fitting) or list(filter(_ABOUT_LABELS.search, classes))
+    # Texts that all differ are names, of labels or of bags.
+    texts = {name: own for name, value in variables.items() if len(own := _texts(value)) > len(set(own))}
+    classes: dict[str, Any] = {name: own for name, own in (numbers | texts).items() if len(own) == count}
+    # A 0/1 vector may also mark the training bags, so by its shape alone it does not beat a telling name.
+    likely = list(fitting)
+    if not any(_ABOUT_LABELS.search(name) or matrix.shape[1] > 1 for name, matrix in fitting.items()):
+        likely += filter(_ABOUT_LABELS.search, classes)
     name = _pick(variables, [*fitting, *classes], likely, options.labels_var, "labels_var", path)
     if name is None:
         return None
@@ -140,7 +145,7 @@ def _find_labels(variables: Mapping[str, Any], count: int, path: str, options: R
         values, codes = np.unique(classes[name], return_inverse=True)
         check_label_count(len(values), path)
         check_values(count * len(values), path)
-        names = _label_names(variables, len(values), path) or list(map(str, values))
+        names = (name not in texts and _label_names(variables, len(values), path)) or list(map(str, values))
         applies = codes[:, None] == np.arange(len(values))
         return names, label_lists(applies, names), label_lists(applies[:, :0], [])
     matrix = fitting[name]
@@ -260,7 +265,7 @@ def _label_matrix(value: Any, count: int, path: str) -> np.ndarray | None:
 
 
 def _label_names(variables: Mapping[str, Any], count: int, path: str) -> list[str] | None:
-    found = {name: _texts(value) for name, value in variables.items()}
+    found = {name: _texts(value) for name, value in variables.items() if "feat" not in name.lower()}
     found = {name: names for name, names in found.items() if len(names) == len(set(names) - {""}) == count}
     telling = {name: names for name, names in found.items() if _ABOUT_LABELS.search(name)}
     found = telling or (found if count > 1 else {})

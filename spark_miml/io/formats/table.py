@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from spark_miml.errors import InputError
 from spark_miml.io.formats import arff, bag_files, csv_files, jsonl, matlab
-from spark_miml.io.formats.detection import Found, readable, suffix
+from spark_miml.io.formats.detection import Found, is_hidden, readable, suffix
 from spark_miml.io.frame import Executor
 from spark_miml.io.schema.bag_table import BagTable, TypedTable
 from spark_miml.io.schema.options import ReadOptions, listed, option_name
@@ -53,7 +53,7 @@ def suffix_format(path: str) -> str | None:
 def identify(found: Found, given: str | None) -> str:
     """The format that is given, or else that of the suffixes."""
     path, first, nested = found.path, found.files[0], found.has_subfolders
-    kinds = {"parquet"} if nested else set(map(suffix_format, found.files))
+    kinds = {_format_below(found)} if nested else set(map(suffix_format, found.files))
     if not given and len(kinds) > 1:
         names = listed(map(posixpath.basename, found.files))
         raise InputError(f"{path} holds files of several kinds ({names}). Give one, or a pattern like *.csv.")
@@ -69,6 +69,13 @@ def identify(found: Found, given: str | None) -> str:
     if nested:
         raise InputError(f"{path} holds subfolders. Give one of them, or a pattern that matches the files.")
     return str(format)
+
+
+def _format_below(found: Found) -> str | None:
+    """Of the first file in the first subfolder. Parquet's files need no suffix."""
+    first = found.files[0]
+    names = found.fs.list(first) if found.fs.is_dir(first) else []
+    return next((suffix_format(name) for name in names if not is_hidden(name)), None) or "parquet"
 
 
 def _refuse_unread_kinds(path: str, ending: str, magic: bytes) -> None:

@@ -143,6 +143,8 @@ def _read(
 
     chosen = header.many(options.label_cols, "label_cols")
     id_at = _id_column(header, table, chosen, id_name, among_ids)
+    if id_at is not None and pa.types.is_nested(kind := table.schema[id_at].type):
+        raise InputError(f"{path}: an id must be a text or a number, and these are of type {kind}.")
     chosen = chosen or _label_columns(header, table, id_at)
     if id_at is None and len(table) != count:
         bags = "" if count is None else f", and its {len(table):,} rows do not match the {count:,} bags"
@@ -181,7 +183,7 @@ def _load_text(
     first = list(dialect.header or [read_text(cells[0].as_py()) for cells in sample.columns])
     named = {*map(bare, known), *ID_NAMES, *LABEL_NAMES}.intersection(map(bare, first))
     if len(first) == len(dialect.names) > 1 and not named:
-        is_data = holds_flags(first[1:]) or among_ids(first[:2])
+        is_data = first[0] and (holds_flags(first[1:]) or among_ids(first[:2]))
         dialect = replace(
             dialect,
             is_numbered=False,
@@ -202,15 +204,24 @@ def _id_column(
     free = [
         at for at, field in enumerate(table.schema) if at not in taken and not pa.types.is_nested(field.type)
     ]
-    if not free or (len(table) > 2 and holds_flags(distinct(table, free[0]))):
+    if not free:
         return None
-    if len(free) > 1:
-        firsts = {
-            at: "".join(_texts(table.column(at)[:1])) for at in free if not holds_flags(distinct(table, at))
-        }
-        ids = among_ids(list(firsts.values())) if set(firsts) - {free[0]} else set()
-        return next((at for at, text in firsts.items() if text in ids), free[0])
-    return free[0]
+    firsts = {
+        at: "".join(_texts(table.column(at)[:1])) for at in free if not holds_flags(distinct(table, at))
+    }
+    ids = among_ids(list(firsts.values())) if set(firsts) - {free[0]} else set()
+    fitting = [at for at, text in firsts.items() if text in ids]
+    # Row numbers pass for ids where the bags are numbered. With two columns, the other holds the labels.
+    if len(fitting) > 1 and is_index(header.names[fitting[0]]) and len(header.names) > 2:
+        others = _texts(table.column(fitting[1]))
+        if among_ids(others) == set(others):
+            if len(set(others)) < len(others):
+                raise InputError(
+                    f"{header.path}: the ids may be in the unnamed column or in {header.names[fitting[1]]!r}."
+                    f" Name their column {id_name!r}."
+                )
+            return fitting[1]
+    return next(iter(fitting), None if len(table) > 2 and free[0] not in firsts else free[0])
 
 
 def _label_columns(header: Header, table: pa.Table, id_at: int | None) -> dict[int, str]:

@@ -95,8 +95,15 @@ def label_columns(
         [(at, cells)] = values.items()
         if sep or not holds_flags(cells):
             seps = sep or _separators(cells, seps, header)
-            if count := _indicator_count(cells, seps):
+            if count := _indicator_count(cells, seps, header.path):
                 return LabelColumns([at], list(declared) if len(declared) == count else numbered(count), seps)
+            if gaps := [
+                cell for cell in cells if isinstance(cell, str) and is_missing(cell) and cell.strip(" ?")
+            ]:
+                log.warning(
+                    f"{header.path}: {gaps[0]!r} is taken as the name of a label. If it marks bags whose"
+                    " labels are unknown, write ? in its place."
+                )
             if len(seps) > 1:
                 _warn_of_lists(cells, header)
             return LabelColumns([at], seps=seps)
@@ -191,15 +198,30 @@ def _items(cell: Any, seps: str) -> list[Any] | None:
     try:
         if (items := _printed_items(text)) is not None:
             return items
-        return split_list(text, next((sep for sep in seps if sep in _unquoted(text)), seps[0]))
+        return _split(text, seps)
     except (csv.Error, ValueError):
-        raise ValueError(f"the labels {short_repr(text)} cannot be split") from None
+        raise ValueError(
+            f"the labels {short_repr(text)} cannot be split; write them as a; b, or in double quotes"
+        ) from None
+
+
+def _split(text: str, seps: str) -> list[str]:
+    """At the first of `seps` that occurs. A cut between brackets would leave scraps, and is refused."""
+    plain = _unquoted(text)
+    sep = next((sep for sep in seps if sep in plain), seps[0])
+    if any(sep in inside for inside in re.findall(r"[(\[]([^()\[\]]*+)[)\]]", plain)):
+        raise ValueError
+    return split_list(text, sep)
 
 
 def _printed_items(text: str) -> list[Any] | None:
-    """The items of a list, tuple, set or array as Python, numpy or SQL prints it; None for other text."""
+    """The items of a list, tuple, set or array as Python, numpy, R or SQL prints it; None for other text."""
     text = re.sub(r"\bnp\.\w+\(([^()]*)\)", r"\1", text)
-    if call := re.fullmatch(r"(?:array|set|frozenset)\(([\[{].*[\]}])?(,\s+dtype=.*)?\)", text, re.DOTALL):
+    if vector := re.fullmatch(r"""c\(([-"'\d].*)\)|\[\[([^\[\]]*)\]\]""", text, re.DOTALL):
+        text = f"[{vector[1] or vector[2] or ''}]"
+    if call := re.fullmatch(
+        r"(?:array|tensor|set|frozenset)\(([\[{].*[\]}])?(,\s+dtype=.*)?\)", text, re.DOTALL
+    ):
         text = call[1] or "[]"
     if text[:1] + text[-1:] not in ("[]", "()", "{}"):
         return None
@@ -216,19 +238,30 @@ def _printed_items(text: str) -> list[Any] | None:
         raise ValueError
     if isinstance(value, list | tuple | set):
         return list(value)
-    return None if text[0] == "(" else split_list(inner, ",")
+    if text[0] == "(":
+        return None
+    if re.search(r"(^|,)\s*'", inner):  # Python's quotes, in a list that Python cannot read
+        raise ValueError
+    return _split(inner, ",;")
 
 
-def _indicator_count(cells: Sequence[Any], seps: str) -> int:
+def _indicator_count(cells: Sequence[Any], seps: str, path: str) -> int:
     """The usual length of cells such as [1, 0, 0], which say yes or no to each label; 0 for other cells."""
     try:
         rows = [row for cell in cells if (row := _items(cell, seps))]
     except ValueError:
         return 0
-    if not holds_flags([item for row in rows for item in row]):
+    items, lengths = [item for row in rows for item in row], Counter(map(len, rows))
+    if not holds_flags(items):
+        repeating = sum(len(set(map(str, row))) < len(row) for row in rows)
+        flags = sum(as_flag(item) is not None for item in items)
+        if len(lengths) == 1 and 2 * repeating > len(rows) and 3 * flags >= 2 * len(items):
+            raise InputError(
+                f"{path}: the labels look like indicator vectors, but hold"
+                f" {listed(sorted(set(map(str, items))))}. Write only 0, 1 and ? (unknown), and in full."
+            )
         return 0
     # Sets of the labels 0 and 1 look alike, but repeat no value, and do not all hold both.
-    lengths = Counter(map(len, rows))
     repeats = any(len(set(map(as_flag, row))) < len(row) for row in rows)
     pairs = set(lengths) == {2} and any(as_flag(row[0]) for row in rows)
     return max(2, lengths.most_common(1)[0][0]) if repeats or pairs or max(lengths) > 2 else 0

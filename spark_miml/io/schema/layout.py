@@ -203,7 +203,7 @@ def _find_features(
 
 def is_index(name: str) -> bool:
     """Whether a column of this name only numbers the rows, as pandas and R write it."""
-    return bool(re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", name))
+    return bool(re.fullmatch(r"|Unnamed: [\d.]+|\.\.\.\d+|__index_level_\d+__", name))
 
 
 def feature_parser(

@@ -23,7 +23,7 @@ from spark_miml.io.schema.bag_table import (
     TypedTable,
     spare_name,
 )
-from spark_miml.io.schema.cells import is_list, is_text
+from spark_miml.io.schema.cells import is_list
 from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, Header, bare
 from spark_miml.io.schema.instances import read_instances
 from spark_miml.io.schema.labels import LABELS, LabelColumns, label_columns
@@ -75,8 +75,14 @@ def _read_bags(table: TypedTable, header: Header, bag: int, options: ReadOptions
     parser = _label_parser(rows, header, chosen, options, declared.get(LABEL_NAMES_KEY) or [])
     if chosen and not parser:
         roles[next(iter(chosen))] = LABELS_COL
-        if (unknown := header.usual([bare(UNKNOWN_COL)], free)) is not None:
-            roles[unknown] = UNKNOWN_COL
+    if chosen and (unknown := header.usual([bare(UNKNOWN_COL)], free)) is not None:
+        kind = schema[unknown].type
+        if parser or not (is_list(kind) or pa.types.is_null(kind)):
+            raise InputError(
+                f"{path}: {header.names[unknown]!r} and the labels must both be lists of labels. Make them"
+                f" so, or leave it out with {option_name('ignore_cols')}."
+            )
+        roles[unknown] = UNKNOWN_COL
     used = {*roles, *chosen.keys() - set(map(header.find, options.carried))}
     kept = roles | {at: spare_name(header.names[at]) for at in free if at not in used}
     facts = Facts(
@@ -98,8 +104,10 @@ def _label_parser(
     """For a table of only the `chosen` columns. None if there are none, or one that is a list of labels."""
     kinds = [rows.schema[at].type for at in chosen]
     one_list = len(kinds) == 1 and is_list(kinds[0])
-    if not chosen or (one_list and is_text(kinds[0].value_type)):
+    if not chosen:
         return None
+    if one_list and pa.types.is_nested(kinds[0].value_type):
+        raise InputError(f"{header.path}: a label must be a text or a number, not {kinds[0].value_type}.")
     own = Header([header.names[at] for at in chosen], header.path)
     sample = rows.select({at: str(at) for at in chosen}).head(SAMPLE_ROWS)
     names = [str(name) for name in declared]

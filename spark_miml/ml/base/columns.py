@@ -153,15 +153,19 @@ def label_sets(df: DataFrame, name: str, like: LabelType) -> Column:
 
 
 def refuse_indicator_vectors(df: DataFrame, name: str, used_labels: Iterable[Any]) -> None:
-    """Refuse labels written as [1, 0, 0]. It costs a job only if `used_labels` are just 0 and 1, or ±1."""
+    """Refuse labels written as [1, 0, 0]. It costs a job only if `used_labels` are 0 or ±1, or nearly."""
     found, used = label_field(df, name)[0], set(map(label_text, used_labels))
-    if is_scalar(found) or not (used <= {"0", "1"} or used <= {"-1", "1"}):
+    only_flags = used <= {"0", "1"} or used <= {"-1", "1"}
+    if is_scalar(found) or not (only_flags or ({"0", "1"} < used and len(used) <= 4)):
         return
     values = column(found.name)
     rows = [tuple(row[0]) for row in df.select(values).where(values.isNotNull()).limit(1000).collect()]
     # As sets, such rows would repeat a label, or all be the same.
     lengths, sets = set(map(len, rows)), set(map(frozenset, rows))
-    if len(lengths) == 1 and (max(lengths) > min(map(len, sets)) or len(sets) < len(set(rows))):
+    repeating = sum(len(set(row)) < len(row) for row in rows)
+    if len(lengths) == 1 and (
+        repeating or len(sets) < len(set(rows)) if only_flags else 2 * repeating > len(rows)
+    ):
         raise InputError(
             f"Column {found.name!r} holds indicator vectors, such as {list(rows[0])}. It must list the "
             "labels that apply instead, by name or by number: [0, 2] for [1, 0, 1]."
