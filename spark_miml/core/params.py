@@ -100,7 +100,7 @@ class Settings:
     min_labels: int | None = _param(
         None,
         whole(0),
-        "the fewest labels to predict; unset, 1 if every training row has one of several, else 0",
+        "the fewest labels to predict; unset, 1 if the training rows all seem to have one of several, else 0",
         for_training=False,
     )
 

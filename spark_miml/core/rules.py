@@ -63,7 +63,8 @@ def number(wanted: str, allowed: Callable[[float], bool]) -> Rule:
 
 def label_text(label: Any) -> str:
     """A label as it is written in settings and saved params, where 3 and 3.0 are the same."""
-    if isinstance(label, Integral) or (isinstance(label, float | np.floating) and float(label).is_integer()):
+    is_float = isinstance(label, float | np.floating)
+    if isinstance(label, Integral | np.bool_) or (is_float and float(label).is_integer()):
         return str(int(label))
     return str(label)
 

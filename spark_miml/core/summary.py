@@ -34,9 +34,7 @@ class Summary:
 
     # The GLOCAL head with the greatest weight
     regParam: float | None = None
-    regParamScores: list[Any] = field(
-        default_factory=list
-    )  # (regParam, leave-one-out error); empty if it was set
+    regParamScores: list[Any] = field(default_factory=list)  # if chosen: (regParam, leave-one-out error)
     rank: int | None = None
     rankCapped: bool = False
     solver: str | None = None
@@ -51,9 +49,8 @@ class Summary:
     steps: list[float] = field(default_factory=list)  # MIMLBoost: the weight of each round
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "regParamScores", list(map(tuple, self.regParamScores))
-        )  # JSON has no tuples
+        # JSON has no tuples.
+        object.__setattr__(self, "regParamScores", list(map(tuple, self.regParamScores)))
 
     @property
     def totalIterations(self) -> int:

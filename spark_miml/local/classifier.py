@@ -8,16 +8,16 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import sklearn
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import type_of_target
 
-from spark_miml.core.data.form import positions_by_name
 from spark_miml.errors import InputError
 from spark_miml.io.storage.model_format import SavedStage
 from spark_miml.local.estimator import GlocalEstimator
 from spark_miml.local.evaluation import default_score
-from spark_miml.local.labels import signs
+from spark_miml.local.labels import checked_weights, in_order, label_names_of, signs
 
 _USE_BAG_CLASSIFIER = "For one class a bag, use BagClassifier."
 
@@ -56,6 +56,10 @@ class MIMLGlocalClassifier(GlocalEstimator):
         bags, Y = X if bags is None else bags, y if Y is None else Y
         if bags is None:
             raise InputError("There are no bags.")
+        if label_names is None:
+            label_names = label_names_of(Y)
+        elif set(label_names) == set(label_names_of(Y) or ()):
+            Y = in_order(Y, list(label_names), "Y lacks the label")
         one_dimensional = np.asarray(Y, dtype=object).ndim == 1
         try:
             matrix = signs(Y, "Y")
@@ -66,8 +70,6 @@ class MIMLGlocalClassifier(GlocalEstimator):
                 f"A 1-D y is taken as one label, so outputs have one column. {_USE_BAG_CLASSIFIER}",
                 stacklevel=2,
             )
-        if label_names is None and all(isinstance(name, str) for name in getattr(Y, "columns", [0])):
-            label_names = list(Y.columns)
         return self._train(bags, matrix, _checked_names(label_names, matrix.shape[1]), sample_weight, False)
 
     def decision_function(self, bags: Iterable[Any]) -> np.ndarray:
@@ -104,18 +106,18 @@ class MIMLGlocalClassifier(GlocalEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        # Before 1.9, scorers such as roc_auc ask only two kinds of estimator for scores. They would read a
-        # classifier's `classes_` as exclusive classes, but take the other kind's matrix as it is.
+        # Before 1.9, scorers such as roc_auc ask only classifiers and outlier detectors for scores. They
+        # would read a classifier's `classes_` as exclusive classes, but take a detector's matrix as it is.
         if hasattr(self, "classes_") and tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 9):
             tags.estimator_type = "outlier_detector"
         return tags
 
     def _in_order(self, Y: Any) -> Any:
         """A DataFrame's labels, matched by name if the model's have names."""
-        names = list(getattr(Y, "columns", [0]))
-        if self.classes_.dtype.kind != "U" or not all(isinstance(name, str) for name in names):
+        names = self.classes_.tolist()
+        if names == list(range(len(names))) or not label_names_of(Y):
             return Y
-        return Y.iloc[:, positions_by_name(self.classes_.tolist(), names, "Y lacks the model's label")]
+        return in_order(Y, names, "Y lacks the model's label")
 
 
 class BagClassifier(ClassifierMixin, GlocalEstimator):
@@ -133,28 +135,24 @@ class BagClassifier(ClassifierMixin, GlocalEstimator):
 
     def fit(self, X: Iterable[Any], y: Any, sample_weight: Any = None) -> Self:
         """`X` holds the bags, and `y` the class of each. A `sample_weight` of 2 acts as a second copy."""
-        y = np.asarray(y)
+        # Among texts, numpy would turn a NaN into the text "nan".
+        has_gaps, y = pd.isna(np.asarray(y, dtype=object)).any(), np.asarray(y)
         y = y.ravel() if y.shape[1:] == (1,) else y
         try:
-            kind = type_of_target(y)
+            kind = "missing" if has_gaps else type_of_target(y)
         except (TypeError, ValueError):
-            kind = "missing or mixed"
+            kind = "mixed"
         if kind not in ("binary", "multiclass"):
             raise InputError(
                 f"y must hold one class for each bag, and its values are {kind}. For several labels a "
                 "bag, or unknown ones, use MIMLGlocalClassifier."
             )
-        classes, codes = np.unique(y, return_inverse=True)
+        weights = checked_weights(sample_weight, len(y))
+        classes = np.unique(y if weights is None or not weights.any() else y[weights > 0])
         if len(classes) < 2:
             raise InputError("y must hold at least two classes.")
         names = _checked_names((classes.astype(int) if y.dtype == bool else classes).tolist(), len(classes))
-        self._train(
-            X,
-            np.where(codes[:, None] == np.arange(len(classes)), 1, -1).astype(np.int8),
-            names,
-            sample_weight,
-            True,
-        )
+        self._train(X, np.where(y[:, None] == classes, 1, -1).astype(np.int8), names, weights, True)
         if y.dtype == bool:
             self._adopt(
                 self._model, replace(self._origin, state={**(self._origin.state or {}), "classType": "bool"})

@@ -13,6 +13,7 @@ from spark_miml.core.distances import Hausdorff, Nearest, nearest, pairwise_matr
 from spark_miml.core.params import check_param
 from spark_miml.core.rules import whole
 from spark_miml.local.estimator import thread_count
+from spark_miml.local.features import by_name, feature_names_of
 
 
 def pairwise_distances(
@@ -34,8 +35,7 @@ def pairwise_distances(
            [4., 0.]])
     """
     distance, workers = check_param("distance", distance), Workers(threads=thread_count(n_jobs))
-    rows = Bags.of(bags)
-    columns = rows if others is None else Bags.of(others, rows.width)
+    rows, columns = _both_sides(bags, others)
     workers.limits.require(
         f"{len(rows):,} × {len(columns):,} distances",
         "Compute them in parts, or use nearest_bags.",
@@ -82,8 +82,7 @@ def nearest_bags(
     """
     distance, workers = check_param("distance", distance), Workers(threads=thread_count(n_jobs))
     k = whole(1).check("k", k) + (others is None)
-    queries = Bags.of(bags)
-    searched = queries if others is None else Bags.of(others, queries.width)
+    queries, searched = _both_sides(bags, others)
     workers.limits.require(
         f"The neighbours of {len(queries):,} bags",
         "Lower k, or search for fewer bags at a time.",
@@ -97,6 +96,13 @@ def nearest_bags(
     if others is None:
         found = found.without(np.arange(len(queries)))
     return found.names, found.distances
+
+
+def _both_sides(bags: Sequence[Any], others: Sequence[Any] | None) -> tuple[Bags, Bags]:
+    bags = list(bags)
+    names = feature_names_of(bags)
+    first = Bags.of(by_name(bags, names, "the first bag"))
+    return first, first if others is None else Bags.of(by_name(others, names, "the first bag"), first.width)
 
 
 def _shares(bags: Bags, count: int) -> list[slice]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -13,16 +13,15 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from spark_miml.core.data.bags import Bags, packed_in_pieces
-from spark_miml.core.data.blocks import BLOCK_BYTES
+from spark_miml.core.data.bags import Bags
 from spark_miml.core.data.dataset import Dataset, Limits, Workers
-from spark_miml.core.data.form import positions_by_name
 from spark_miml.core.learners.table import LEARNERS
 from spark_miml.core.model import Model
 from spark_miml.core.params import Settings, check_param, spark_name, with_parameters
 from spark_miml.core.state import from_state, to_state
 from spark_miml.errors import InputError
 from spark_miml.io.storage.model_format import FORMAT_VERSION, SavedStage, local_folder, save_stage
+from spark_miml.local.features import feature_names_of, packed
 from spark_miml.local.labels import checked_weights
 from spark_miml.local.old_pickles import is_old_pickle, upgraded
 
@@ -86,8 +85,8 @@ class GlocalEstimator(BaseEstimator):
         settings, bags = self._settings(), list(bags)
         if bags and len(y) != len(bags):
             raise InputError(f"There are {len(bags)} bags, but Y has {len(y)} rows.")
-        feature_names = _column_names(bags[0]) if bags else None
-        pieces, weights = _packed(bags, None, feature_names), checked_weights(sample_weight, len(y))
+        feature_names, weights = feature_names_of(bags), checked_weights(sample_weight, len(y))
+        pieces = packed(bags, None, feature_names)
         if weights is not None and not weights.any():
             raise InputError("Every sample_weight is 0.")
         order = sorted(range(len(names)), key=names.__getitem__)  # a model's labels are sorted
@@ -117,7 +116,10 @@ class GlocalEstimator(BaseEstimator):
         self._model, self._origin = model, origin
         self._columns = np.array(origin.state.get("columnOrder") or range(len(model.labels)))
         self.classes_ = np.array(model.labels, origin.state.get("classType"))[self._columns]
-        self.summary_ = model.summary
+        correlations = model.summary.labelCorrelations
+        self.summary_ = replace(
+            model.summary, labelCorrelations=correlations and correlations.among(self._columns)
+        )
         self.feature_names_ = origin.state["featureNames"]
         return self
 
@@ -155,7 +157,7 @@ class GlocalEstimator(BaseEstimator):
     def _pieces(self, bags: Iterable[Any]) -> Iterable[Bags]:
         if not hasattr(self, "classes_"):
             check_is_fitted(self)
-        return _packed(bags, self._model.form.input_width, self.feature_names_, thread_count(self.n_jobs))
+        return packed(bags, self._model.form.input_width, self.feature_names_, thread_count(self.n_jobs))
 
     def _scores(self, bags: Iterable[Any]) -> np.ndarray:
         """In the order of the model's labels."""
@@ -181,32 +183,9 @@ GlocalEstimator.__init__.__signature__ = _SIGNATURE  # type: ignore[attr-defined
 
 
 def thread_count(n_jobs: Any) -> int:
-    if n_jobs is not None and (
-        isinstance(n_jobs, bool) or not isinstance(n_jobs, int | np.integer) or not n_jobs
-    ):
+    """As in scikit-learn: -1 is one for each core, and -2 is one fewer."""
+    if n_jobs is None:
+        return 1
+    if isinstance(n_jobs, bool) or not isinstance(n_jobs, int | np.integer) or not n_jobs:
         raise InputError(f"n_jobs must be a number of threads, or -1 for every core, not {n_jobs!r}.")
-    return (
-        1
-        if n_jobs is None
-        else int(n_jobs)
-        if n_jobs > 0
-        else max(1, (os.cpu_count() or 1) + 1 + int(n_jobs))
-    )
-
-
-def _column_names(bag: Any) -> list[str] | None:
-    """Those of a pandas DataFrame, if they are texts."""
-    names = list(getattr(bag, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
-
-
-def _packed(
-    bags: Iterable[Any], width: int | None, names: Sequence[str] | None, blocks: int = 1
-) -> Iterable[Bags]:
-    def in_order(position: int, bag: Any) -> Any:
-        own = _column_names(bag)
-        if not names or not own or own == list(names):
-            return bag
-        return bag.iloc[:, positions_by_name(names, own, f"Bag {position} lacks the model's feature")]
-
-    return packed_in_pieces((in_order(*each) for each in enumerate(bags)), width, blocks * BLOCK_BYTES / 8)
+    return int(n_jobs) if n_jobs > 0 else max(1, (os.cpu_count() or 1) + 1 + int(n_jobs))

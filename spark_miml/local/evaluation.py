@@ -7,11 +7,11 @@ import numpy as np
 from spark_miml.core.data.dataset import log
 from spark_miml.core.metrics import AREA_INSTEAD, MetricSums
 from spark_miml.errors import InputError
-from spark_miml.local.labels import checked_weights, number_matrix, signs
+from spark_miml.local.labels import checked_weights, in_order, label_names_of, number_matrix, signs
 
 
 def evaluate(Y: Any, scores: Any, predictions: Any, sample_weight: Any = None) -> dict[str, float]:
-    """Every metric of `MIMLEvaluator`, by name.
+    """Every metric of `MIMLEvaluator`, by name. DataFrames' columns are matched by their names.
 
     Parameters
     ----------
@@ -26,6 +26,9 @@ def evaluate(Y: Any, scores: Any, predictions: Any, sample_weight: Any = None) -
     >>> found["averagePrecision"], found["areaUnderROC"]
     (0.75, 0.75)
     """
+    scores, predictions = (
+        in_order(each, label_names_of(Y), "A DataFrame lacks Y's label") for each in (scores, predictions)
+    )
     y, scores, weights = _checked(Y, scores, sample_weight)
     predicted = signs(predictions, "predictions") > 0
     if predicted.shape != y.shape:

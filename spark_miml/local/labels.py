@@ -5,7 +5,22 @@ from typing import Any
 import numpy as np
 
 from spark_miml.core.data.blocks import dense
+from spark_miml.core.data.form import positions_by_name
 from spark_miml.errors import InputError
+
+
+def label_names_of(frame: Any) -> list[Any] | None:
+    """A DataFrame's columns, if they are texts, or integers other than pandas' own 0, 1, 2 and so on."""
+    names = [each.item() if isinstance(each, np.generic) else each for each in getattr(frame, "columns", ())]
+    return names if {*map(type, names)} in ({str}, {int}) and names != list(range(len(names))) else None
+
+
+def in_order(frame: Any, names: list[Any] | None, lacking: str) -> Any:
+    """A DataFrame's columns in the order of `names`. Where none has one of the names, they go by position."""
+    own = list(getattr(frame, "columns", ()))
+    if not names or not set(names) & set(own):
+        return frame
+    return frame.iloc[:, positions_by_name(names, own, lacking)]
 
 
 def signs(indicator: Any, name: str) -> np.ndarray:
@@ -20,7 +35,9 @@ def signs(indicator: Any, name: str) -> np.ndarray:
 
 def number_matrix(values: Any, name: str) -> np.ndarray:
     try:
-        matrix = np.asarray(dense(values), dtype=float)
+        if hasattr(values, "iloc"):  # pandas' NA and numpy's masked entries both become NaN
+            values = values.astype(float)
+        matrix = np.ma.asarray(dense(values), dtype=float).filled(np.nan).view(np.ndarray)
     except (TypeError, ValueError):
         matrix = np.empty(0)
     if matrix.ndim not in (1, 2) or matrix.size == 0:

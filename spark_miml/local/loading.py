@@ -15,7 +15,8 @@ from spark_miml.errors import InputError
 from spark_miml.io.storage.model_folder import PACKAGE, latest_metadata
 from spark_miml.io.storage.model_format import SavedStage, load_stage, local_folder
 from spark_miml.local.classifier import classifier_from
-from spark_miml.local.estimator import STAGE, _packed
+from spark_miml.local.estimator import STAGE
+from spark_miml.local.features import packed
 
 _SCALER, _ASSEMBLER = "InstanceScalerModel", "BagAssembler"
 _TUNERS = ("CrossValidatorModel", "TrainValidationSplitModel")
@@ -109,7 +110,7 @@ class FittedScaler(TransformerMixin, BaseEstimator):
     def transform(self, bags: Iterable[Any]) -> list[Any]:
         assert self.saved.state
         scale: InstanceScaling = from_state(self.saved.state["model"])
-        pieces = _packed(bags, scale.form.input_width, self.saved.state["featureNames"])
+        pieces = packed(bags, scale.form.input_width, self.saved.state["featureNames"])
         return [bag for piece in pieces for bag in scale(piece).to_list()]
 
 

@@ -108,8 +108,8 @@ def test_known_labels_help_to_complete_the_others(known):
     )
     np.testing.assert_allclose(model.complete(new, np.nan * truth), p)
 
-    correlations = model.summary_.labelCorrelations  # among the sorted labels a, b, c
-    expected = np.corrcoef((2 * truth - model.decision_function(new))[:, [1, 2, 0]].T)
+    correlations = model.summary_.labelCorrelations
+    expected = np.corrcoef((2 * truth - model.decision_function(new)).T)
     np.testing.assert_allclose(correlations.overall, expected, atol=0.12)
     assert correlations.byGroup.shape == (len(model.summary_.groupNames), 3, 3)
 
@@ -219,6 +219,17 @@ def test_pandas_names_are_kept_and_matched(tmp_path):
     np.testing.assert_array_equal(
         model.decision_function(pd.read_parquet(tmp_path / "bags.parquet").bag), expected
     )
+
+
+@pytest.mark.parametrize("always_one", [True, False])
+def test_unknown_entries_do_not_hide_whether_bags_always_have_a_label(always_one):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(300, 3))
+    noisy = x + random.normal(0, 0.4, x.shape)
+    y = (noisy == noisy.max(axis=1, keepdims=True) if always_one else noisy > 1).astype(float)
+    y[np.arange(300), random.integers(3, size=300)] = np.nan  # no bag is fully labelled
+    predicted = MIMLGlocalClassifier(**QUICK).fit(x[:, None], y).predict(x[:, None])
+    assert predicted.any(axis=1).all() == always_one
 
 
 def test_completion_changes_nothing_where_labels_are_independent():

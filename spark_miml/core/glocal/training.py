@@ -97,7 +97,9 @@ class GlocalTrainer:
             self.held_out = leave_out.scores(self._best_ridge)
             # Ridge's leave-one-out scores are free of any leak, but come from the sample alone. The fit to
             # all data is better, but flatters the sampled rows: by `share` of the optimism on the sample.
-            # The held-out scores blend the two by `share`; here is the part that is known before the fit.
+            # So, less the means, a held-out score is
+            #     share · leave-one-out + (1 - share) · (fitted - share · optimism).
+            # Here is all of it but the term with `fitted`, which `_fit` adds.
             self._share = share = sample.weights.sum() / counts.labelled_weight
             self._held_out_part = {
                 ridge: share

@@ -144,9 +144,21 @@ def _model(
         groups=None if data.groups else context.groups(groups),
     )
     model = replace(model, thresholds=f1_thresholds(model.probabilities(scores), sample))
+    if counts.unknown_entries and model.min_labels and not model.one_class:
+        model = replace(model, min_labels=_min_labels_by_errors(model, scores, sample))
     return replace(
         model, summary=replace(model.summary, heldOutMetrics=_held_out_metrics(model, scores, sample))
     )
+
+
+def _min_labels_by_errors(model: Model, scores: np.ndarray, sample: Sample) -> int:
+    """Unknown entries can hide that some bags have no label: take whichever gets fewer known ones wrong."""
+
+    def errors(count: int) -> float:
+        chosen = model.decide(scores, Settings(min_labels=count))[0]
+        return round(np.where(chosen, sample.known - sample.positives, sample.positives).sum(), 8)
+
+    return min((1, 0), key=errors)
 
 
 def _held_out_metrics(model: Model, scores: np.ndarray, sample: Sample) -> dict[str, float]:

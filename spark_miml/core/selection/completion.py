@@ -60,6 +60,10 @@ class LabelCorrelations:
         """Groups × labels × labels, in the order of `summary.groupNames`."""
         return np.array([self._correlations(group) for group in range(len(self.factors) - 1)])
 
+    def among(self, labels: np.ndarray) -> LabelCorrelations:
+        """Those of the labels at these positions, in that order."""
+        return replace(self, factors=self.factors[:, labels], variances=self.variances[:, labels])
+
     def _correlations(self, group: int) -> np.ndarray:
         factor, noise = replace(self, shrinkage=0.0).covariance(group)
         covariance = factor @ factor.T + np.diag(noise)

@@ -15,8 +15,9 @@ from spark_miml.core.selection.logistic import non_negative_logistic
 # The share by which a view must lower the mix's log loss: to be worth its time in scoring, and to be worth
 # a pass over more bags than the sample holds.
 _LEAST_GAIN, _LEAST_GAIN_FOR_A_PASS = 0.0001, 0.002
-_SOLVED = 0.05  # of the loss without any view: about what is left when no held-out label is ranked wrongly
-_LEAST_LOSS = 0.25  # of the loss without any view; a gain on a lower loss counts as a gain on this one
+# Two shares of the loss that there is without any view:
+_SOLVED = 0.05  # about what is left when no held-out label is ranked wrongly
+_LEAST_LOSS = 0.25  # a gain on a lower loss counts as a gain on this one
 _DOUBT = 0.001  # in each label, so that a view earns nothing by widening a gap that is already clear
 _MOST_ENTRIES = 300_000  # far more than five weights need
 _PENALTY = 1e-6  # keeps the weights finite where the scores separate the labels

@@ -54,9 +54,8 @@ class Mix:
 
     def without_each(self, bags: Bags) -> np.ndarray:
         """Instances × labels: the scores of each instance's bag without it; for a bag of one, the means."""
-        return np.where(
-            bags.sizes[bags.owners, None] > 1, self._scores(Batch(bags, without_each=True)), self.means
-        )
+        scores = self._scores(Batch(bags, without_each=True))
+        return np.where(bags.sizes[bags.owners, None] > 1, scores, self.means * self.factors + self.shifts)
 
     def _scores(self, batch: Batch) -> np.ndarray:
         # Measured from the means, so that a constant label scores exactly ±1.

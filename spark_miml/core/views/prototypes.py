@@ -16,10 +16,8 @@ from spark_miml.core.views.view import Distances, View, means_without_each, typi
 
 _FEWEST, _MOST = 500, 2000
 _LANDMARKS = 1500  # bags with whose profiles a bag's is compared
-_SAME, _FAR = (
-    0.01,
-    30.0,
-)  # values of rate · d²: within which instances count as one, and at which exp(-·) is nil
+_SAME = 0.01  # an instance counts as the prototype itself where rate · d² is below this
+_FAR = 30.0  # a rate · d² at which exp(-rate · d²) is as good as 0
 
 
 @saved("meanKernel")
