@@ -80,15 +80,15 @@ def million() -> None:
 
 
 def threads() -> None:
-    """`local` on 50,000 bags with 1,000 medoids and the distances view, with one BLAS thread"""
+    """`local` on 200,000 bags with 1,000 medoids and the distances view, with one BLAS thread"""
     from threadpoolctl import threadpool_limits
 
-    bags, y = BagGenerator().take(50_000)
+    bags, y = BagGenerator().take(200_000)
     bags = bags.to_list()
     model = local.MIMLGlocalClassifier(views="distances", n_medoids=1000)
     with threadpool_limits(1):
         training = [timed(model.set_params(n_jobs=each).fit, bags, y)[1] for each in (1, 2)]
-        scoring = [best_time(model.set_params(n_jobs=each).decision_function, bags) for each in (1, 2)]
+        scoring = [timed(model.set_params(n_jobs=each).decision_function, bags)[1] for each in (1, 2)]
     print(f"times as fast as one: train {training[0] / training[1]:.2f}, score {scoring[0] / scoring[1]:.2f}")
 
 

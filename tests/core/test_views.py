@@ -178,7 +178,7 @@ def test_a_view_that_earns_little_is_dropped_only_where_it_would_cost_a_pass():
     assert Mixer(views, sample).worth_keeping(["a"], False) == ["a", "b"]
 
 
-@pytest.mark.parametrize(("noise", "alone"), [(0.25, True), (0.6, False)])
+@pytest.mark.parametrize(("noise", "alone"), [(0.25, True), (0.42, True), (0.6, False)])
 def test_where_instances_make_no_error_no_other_view_takes_part(noise, alone):
     x, y = regression_rows(400, 6, 3)
     sample, random = sample_of(x, y), np.random.default_rng(0)

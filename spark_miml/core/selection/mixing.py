@@ -16,7 +16,7 @@ from spark_miml.core.selection.logistic import non_negative_logistic
 # a pass over more bags than the sample holds.
 _LEAST_GAIN, _LEAST_GAIN_FOR_A_PASS = 0.0001, 0.002
 # Two shares of the loss that there is without any view:
-_SOLVED = 0.05  # about what is left when no held-out label is ranked wrongly
+_SOLVED = 0.12  # about what is left when one held-out label in a hundred is wrong
 _LEAST_LOSS = 0.25  # a gain on a lower loss counts as a gain on this one
 _DOUBT = 0.001  # in each label, so that a view earns nothing by widening a gap that is already clear
 _MOST_ENTRIES = 300_000  # far more than five weights need
