@@ -9,7 +9,7 @@ import numpy as np
 from pyspark.ml.tuning import ParamGridBuilder
 
 from benchmarks import data, release
-from benchmarks.harness import best_time, job_count, run_sections, spark_session, timed
+from benchmarks.harness import job_count, run_sections, spark_session, timed
 from spark_miml import local
 from spark_miml.core.data.synthetic import BagGenerator
 from spark_miml.io import read_bags

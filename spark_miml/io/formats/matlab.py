@@ -265,10 +265,11 @@ def _label_matrix(value: Any, count: int, path: str) -> np.ndarray | None:
 
 
 def _label_names(variables: Mapping[str, Any], count: int, path: str) -> list[str] | None:
-    found = {name: _texts(value) for name, value in variables.items() if "feat" not in name.lower()}
+    found = {name: _texts(value) for name, value in variables.items()}
     found = {name: names for name, names in found.items() if len(names) == len(set(names) - {""}) == count}
     telling = {name: names for name, names in found.items() if _ABOUT_LABELS.search(name)}
-    found = telling or (found if count > 1 else {})
+    others = {name: names for name, names in found.items() if count > 1 and "feature" not in name.lower()}
+    found = telling or others
     if len({tuple(names) for names in found.values()}) > 1:
         log.warning(f"{path}: any of {listed(found)} may hold the label names, so the labels are numbered.")
         return None
