@@ -15,7 +15,8 @@ from spark_miml.io import read_bags
 from spark_miml.io.local_reader import read_local
 from spark_miml.ml import MIMLGlocalModel
 from tests.cli.conftest import CENTRES, survey_rows
-from tests.io.samples import ARFF, BAGS, REFUSED, local_rows, save
+from tests.io.helpers import local_rows, save
+from tests.io.samples import ARFF, BAGS, REFUSED
 
 OWL, FROG = CENTRES
 NEAR_OWL = [[0.0, 0.0], [0.0, 0.0], [5.0, 0.0]]

@@ -12,7 +12,7 @@ from pyspark.ml.linalg import Vectors
 
 from spark_miml import local
 from tests.cli.conftest import run  # noqa: F401 (a fixture)
-from tests.io.samples import quick_and_slow
+from tests.io.helpers import quick_and_slow
 
 # ruff: noqa: F811 (the fixture's name is an argument)
 

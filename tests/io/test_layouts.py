@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 
 from spark_miml import InputError
 from spark_miml.io.local_reader import read_local
+from tests.io.helpers import local_rows
 from tests.io.layouts import FLOATS, LAYOUTS, VECTOR, VECTORS, expected, save_h5
-from tests.io.samples import ARFF, local_rows
+from tests.io.samples import ARFF
 
 
 def random_bags(seed):

@@ -10,7 +10,8 @@ import pytest
 
 from spark_miml import InputError
 from spark_miml.io.local_reader import read_local
-from tests.io.samples import ARFF, BAGS, BODY, CSV, FLAGS, REFUSED, SAME, UNLABELLED, local_rows, save
+from tests.io.helpers import local_rows, save
+from tests.io.samples import ARFF, BAGS, BODY, CSV, FLAGS, REFUSED, SAME, UNLABELLED
 
 
 @pytest.mark.parametrize("case", SAME)

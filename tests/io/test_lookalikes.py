@@ -12,7 +12,7 @@ import scipy.io
 from spark_miml import InputError
 from spark_miml.io import read_bags
 from spark_miml.io.local_reader import read_local
-from tests.io.samples import local_rows, spark_rows
+from tests.io.helpers import local_rows, spark_rows
 from tests.io.test_matlab import cell
 
 FRACTIONS = np.arange(12).reshape(4, 3) + 0.5

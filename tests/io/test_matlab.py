@@ -6,7 +6,7 @@ import scipy.sparse
 from spark_miml import InputError
 from spark_miml.io.formats import detection as formats
 from spark_miml.io.local_reader import read_local
-from tests.io.samples import local_rows
+from tests.io.helpers import local_rows
 
 MATRICES = [np.array([[1.0, 2], [3, 0]]), np.array([[0.0, 5]]), np.array([[6.0, 7], [8, 9], [0, 1]])]
 SIGNS = np.array([[1.0, -1, -1], [1, -1, 1]])

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from spark_miml import InputError
 from spark_miml.io.formats.text import clean
 from spark_miml.io.schema.cells import join_list, read_text, split_list, write_text
-from tests.io.samples import ARFF, CSV, EUROPEAN, FLAGS, JSONL, local_rows
+from tests.io.helpers import local_rows
+from tests.io.samples import ARFF, CSV, EUROPEAN, FLAGS, JSONL
 
 AWKWARD = "ab01é猫 ,;|\t\n\"'=+-@%{}?\\."
 names = st.text(AWKWARD, min_size=1, max_size=6).filter(lambda name: name == clean(name))

@@ -13,8 +13,9 @@ from spark_miml import InputError
 from spark_miml.io import read_bags
 from spark_miml.io.formats import lines as spark_lines
 from spark_miml.io.local_reader import read_local
+from tests.io.helpers import local_rows, quick_and_slow, save, spark_rows
 from tests.io.layouts import LAYOUTS, expected
-from tests.io.samples import BAGS, REFUSED, SAME, local_rows, quick_and_slow, save, spark_rows
+from tests.io.samples import BAGS, REFUSED, SAME
 from tests.io.test_layouts import parquet_folders, random_bags
 
 

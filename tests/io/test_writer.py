@@ -13,7 +13,8 @@ from pyspark.sql import functions as F
 from spark_miml import InputError
 from spark_miml.io import read_bags, write_bags
 from spark_miml.io.local_reader import read_local
-from tests.io.samples import BAGS, local_rows, quick_and_slow, spark_rows
+from tests.io.helpers import local_rows, quick_and_slow, spark_rows
+from tests.io.samples import BAGS
 from tests.io.test_properties import data_sets
 
 SCHEMA = "id string, bag array<array<double>>, labels array<string>, unknownLabels array<string>"
