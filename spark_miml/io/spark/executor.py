@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import TypeVar
 from urllib.parse import unquote
 
@@ -224,13 +224,14 @@ class SparkExecutor:
         folders = last.removeprefix(base + "/").split("/")[: None if nested else -1]
         partitioned = bool(folders) and all("=" in name for name in folders)
         options = {"basePath": base} if partitioned else {"recursiveFileLookup": str(nested)}
-        df = read_parquet(self.spark, _literal(found, paths), found.path, options)
+        read = partial(read_parquet, self.spark, _literal(found, paths), found.path)
+        df = None
         if nested or len(found.files) > 1:
             # Some file may have a column that the first lacks. If types clash, the first file's must serve.
             with suppress(InputError):
-                df = read_parquet(
-                    self.spark, _literal(found, paths), found.path, options | {"mergeSchema": "true"}
-                )
+                df = read(options | {"mergeSchema": "true"})
+        if df is None:
+            df = read(options)
         if self.in_order and not nested and 1 < len(found.files) <= _MOST_ORDERED_FILES:
             reader = self.spark.read.options(**options).schema(df.schema)
             df = reduce(DataFrame.union, map(reader.parquet, _literal(found, found.files)))

@@ -163,9 +163,9 @@ def refuse_indicator_vectors(df: DataFrame, name: str, used_labels: Iterable[Any
     # As sets, such rows would repeat a label, or all be the same.
     lengths, sets = set(map(len, rows)), set(map(frozenset, rows))
     repeating = sum(len(set(row)) < len(row) for row in rows)
-    if len(lengths) == 1 and (
-        repeating or len(sets) < len(set(rows)) if only_flags else 2 * repeating > len(rows)
-    ):
+    any_sign = repeating > 0 or len(sets) < len(set(rows))
+    most_repeat = 2 * repeating > len(rows)  # needed where values other than flags may be real labels
+    if len(lengths) == 1 and (any_sign if only_flags else most_repeat):
         raise InputError(
             f"Column {found.name!r} holds indicator vectors, such as {list(rows[0])}. It must list the "
             "labels that apply instead, by name or by number: [0, 2] for [1, 0, 1]."
