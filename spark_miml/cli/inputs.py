@@ -46,7 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--where", metavar="SQL", help="read only the rows that pass this condition")
     group.add_argument("--format", type=str.lower, help=f"{', '.join(FORMATS)} (default: by the suffix)")
     for option in public_fields():
-        name, text, choices = option.name, option.metadata["help"], option.metadata["choices"]
+        name, choices = option.name, option.metadata["choices"]
+        text = option.metadata["help"].replace("%", "%%")  # argparse formats it
         if option.metadata["kind"] is bool:
             group.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=text)
         else:

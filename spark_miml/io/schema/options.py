@@ -4,7 +4,7 @@
 
 import codecs
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields
 from numbers import Integral
 from typing import Any
@@ -47,6 +47,8 @@ class ReadOptions:
     first_index: int | None = _option("the first feature's index in index:value rows", int, (0, 1))
     sep: str | None = _option("what separates the columns")
     decimal: str | None = _option("the decimal mark", choices=(".", ","))
+    date_format: str | None = _option("how dates are written, such as %d/%m/%Y, where that is not clear")
+    time_zone: str | None = _option("the zone in which hours and weekdays are taken, such as Europe/Paris")
     header: bool | None = _option("whether a row of column names comes first", bool)
     encoding: str | None = _option("the text encoding, such as cp1251 or gbk")
     bad_bags: str = _option(
@@ -58,6 +60,8 @@ class ReadOptions:
     # are read. Columns to carry into the output are not features, nor are the bag's own that a filter names.
     model_features: Sequence[str] = ()
     model_texts: Sequence[str] = ()
+    model_types: Mapping[str, str] = field(default_factory=dict)  # by feature, as `type_word` names them
+    model_date_formats: Mapping[str, str] = field(default_factory=dict)  # by feature, as in training
     bag_features: Sequence[str] = ()  # features too if the instances' table has them, and not the label file
     model_labels: Sequence[str] = ()
     model_width: int | None = None
