@@ -3,12 +3,10 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,13 +16,20 @@ from spark_miml.io.formats.detection import InputFiles
 from spark_miml.io.frame import PLACE, Frame, LineError, LocalFrame, Tables, only, with_place
 from spark_miml.io.label_table import LabelTable
 from spark_miml.io.schema.bag_table import ID, LABELS_COL, UNKNOWN_COL, BagTable, spare_name
-from spark_miml.io.schema.cells import TOTAL, is_text, numbers_of, read_text
+from spark_miml.io.schema.cells import TOTAL, read_text
 from spark_miml.io.schema.columns import ID_JOINER, ID_NAMES, LABEL_NAMES, folded, is_index, items_of
-from spark_miml.io.schema.fields import cells_of, clean_texts, converted, field_type
+from spark_miml.io.schema.fields import cells_of, whole_column
 from spark_miml.io.schema.gathering import gather
 from spark_miml.io.schema.id_matching import EXAMPLES, BagIds, id_texts, matches, one_to_one
-from spark_miml.io.schema.label_cells import is_blank, is_unknown
-from spark_miml.io.schema.labels import check_labels, distinct, holds_answers, holds_flags, label_columns
+from spark_miml.io.schema.label_cells import Meaning, meaning
+from spark_miml.io.schema.labels import (
+    LABELS,
+    check_labels,
+    distinct,
+    holds_answers,
+    holds_flags,
+    label_columns,
+)
 from spark_miml.io.schema.layout import SUBJECT_ADVICE, subject_column
 from spark_miml.io.schema.options import ReadOptions, listed, option_name
 
@@ -46,6 +51,10 @@ class _Key:
     @property
     def name(self) -> str:
         return ",".join(self.table.header.names[at] for at in self.columns)
+
+    def filtered(self, is_kept: Sequence[bool]) -> "_Key":
+        table = replace(self.table, rows=self.table.rows.filter(is_kept), lines=self.table.lines[is_kept])
+        return replace(self, table=table, texts=list(compress(self.texts, is_kept)))
 
     def rows(self) -> dict[str, int]:
         """Each named bag's first row."""
@@ -158,44 +167,27 @@ def _id_column(table: LabelTable, ids: Frame, id_name: str, options: ReadOptions
 
     It has no columns if the table has no ids, so that its rows go by position.
     """
-    bags = None
     if table.may_have_header:
-        bags = BagIds.near_to((text for at in _scalars(table) for text in _texts(table, [at])), ids)
-        is_data = table.first_row[0] and matches(table.first_row[:2], bags.near)
+        first = table.first_row[:2]
+        is_data = first[0] and matches(first, BagIds.near_to(first, ids).near)
         table = table if is_data else table.with_header()
     header = table.header
-
-    def key(columns: Sequence[int], bags: BagIds | None) -> _Key:
-        if nested := [at for at in columns if at not in _scalars(table)]:
-            kind = table.rows.schema[nested[0]].type
-            raise InputError(
-                f"{header.path}: an id must be a text or a number, and these are of type {kind}."
-            )
-        texts = _texts(table, columns)
-        bags = bags or BagIds.near_to(texts, ids)
-        return _Key(table, columns, texts, bags, matches(texts, bags.near))
-
-    whole = options.id_col if isinstance(options.id_col, str) else None
+    is_one_name = isinstance(options.id_col, str) and header.find(options.id_col) is not None
     given = [
-        header.find(str(name))
-        for name in ([whole] if whole and header.find(whole) is not None else items_of(options.id_col))
+        header.find(str(name)) for name in ([options.id_col] if is_one_name else items_of(options.id_col))
     ]
     if header.named and given and None not in given:
-        return key([at for at in given if at is not None], bags)
+        return _keys(table, [[at for at in given if at is not None]], ids)[0]
     named = header.usual(ID_NAMES) if header.find(id_name) is None else header.find(id_name)
-    if named is not None and (by_name := key([named], bags)).named:
+    if named is not None and (by_name := _keys(table, [[named]], ids)[0]).named:
         return by_name
     taken = {*header.many(options.label_cols, "label_cols", lenient=True), header.usual(LABEL_NAMES)}
     free = [at for at in _scalars(table) if at not in taken] if len(header.names) > 1 else []
-    free = [
-        at
-        for at in free
-        if not holds_flags(distinct(table.rows, at)) or (at == free[0] and len(table.rows) < 3)
-    ]
+    may_be_flags = free[1:] if len(table.rows) < 3 else free  # two bags may be named 0 and 1
+    free = [at for at in free if at not in may_be_flags or not holds_flags(distinct(table.rows, at))]
     if not free:
         return _Key(table, [], list(map(str, table.lines)), BagIds(set(), 0, []), {})
-    bags = bags or BagIds.near_to((text for at in free for text in _texts(table, [at])), ids)
-    keys = [key([at], bags) for at in free]
+    keys = _keys(table, [[at] for at in free], ids)
     # With two columns, the other one holds the labels. With more, row numbers are the last choice.
     has_choice = len(header.names) > 2
     best = max(
@@ -213,6 +205,17 @@ def _id_column(table: LabelTable, ids: Frame, id_name: str, options: ReadOptions
     return best
 
 
+def _keys(table: LabelTable, choices: Sequence[Sequence[int]], ids: Frame) -> list[_Key]:
+    """Each choice of columns, matched with the bags' ids in one pass."""
+    if nested := {at for columns in choices for at in columns}.difference(_scalars(table)):
+        kind = table.rows.schema[min(nested)].type
+        raise InputError(f"{table.header.path}: an id must be a text or a number, not {kind}.")
+    texts = [_texts(table, columns) for columns in choices]
+    bags = BagIds.near_to((text for own in texts for text in own), ids)
+    pairs = zip(choices, texts, strict=True)
+    return [_Key(table, columns, own, bags, matches(own, bags.near)) for columns, own in pairs]
+
+
 def _scalars(table: LabelTable) -> list[int]:
     return [at for at, field in enumerate(table.rows.schema) if not pa.types.is_nested(field.type)]
 
@@ -224,66 +227,47 @@ def _rows_by_id(bags: BagTable, key: _Key, options: ReadOptions) -> tuple[BagTab
     heading = {key.name} - {""}  # tables that were pasted together repeat their header
     is_row = [text in matched or not (TOTAL.fullmatch(text) or text in heading) for text in key.texts]
     is_row[0] &= bool(key.texts[0]) or len(is_row) == 1  # under the header, a row without an id gives units
-    table = replace(key.table, rows=key.table.rows.filter(is_row), lines=key.table.lines[is_row])
+    key = key.filtered(is_row)
     others = [at for at, name in enumerate(header.names) if at not in key.columns and not is_index(name)]
-    chosen = header.many(options.label_cols, "label_cols")
-    subject = None
-    if len(others) > 1 or chosen or options.subject_col:
-        free = [at for at in others if at not in chosen] + (list(key.columns) if len(key.columns) > 1 else [])
-        subject = subject_column(header, free, options, table.rows)
-    rest = {at: header.names[at] for at in others if at != subject}
-    own = {at for at in map(header.find, options.bag_features) if at in rest}
-    if not chosen and own and options.model_labels:  # new bags need their features, and may have no labels
-        named = {*map(header.find, options.model_labels), header.usual(LABEL_NAMES, rest)}
-        chosen = {at: name for at, name in rest.items() if at in named - own}
-    else:
-        chosen = chosen or _label_columns(table, [at for at in rest if at not in own])
+    chosen, features, subject = _roles(key, others, options)
 
     # A row with neither an id nor a label is a note.
-    ids = list(compress(key.texts, is_row))
-    blank = np.all([list(map(is_blank, table.rows.column(at).to_pylist())) for at in chosen or own], axis=0)
-    is_row = [bool(text) or not is_empty for text, is_empty in zip(ids, blank, strict=True)]
-    rows, lines, ids = table.rows.filter(is_row), table.lines[is_row], list(compress(ids, is_row))
-    if "" in ids:
-        raise LineError(int(lines[ids.index("")]), "the bag's id is missing")
-    repeats = len(set(ids)) < len(ids)
-    columns, declared = {ID: pa.array(ids, pa.string())}, None
-    labels, unknown = (
-        pa.nulls(len(ids), pa.list_(pa.string())),
-        pa.array([[]] * len(ids), pa.list_(pa.string())),
+    cells = zip(key.texts, *(key.table.rows.column(at).to_pylist() for at in chosen or features), strict=True)
+    key = key.filtered(
+        [bool(text) or any(meaning(cell) != Meaning.BLANK for cell in row) for text, *row in cells]
     )
+    table, ids = key.table, key.texts
+    if "" in ids:
+        raise LineError(int(table.lines[ids.index("")]), "the bag's id is missing")
+    bag_count, declared = len(set(ids)), None
+    labels, unknown = pa.nulls(len(ids), LABELS), pa.array([[]] * len(ids), LABELS)
     if chosen:
-        parser = label_columns(header, rows, chosen, options, len(set(ids)), table.declared, repeats)
-        (labels, unknown), declared = parser.parse(rows, lines), parser.names
+        parser = label_columns(
+            header, table.rows, chosen, options, bag_count, table.declared, bag_count < len(ids)
+        )
+        (labels, unknown), declared = parser.parse(table.rows, table.lines), parser.names
     if chosen and declared is None and (at := header.find(UNKNOWN_COL)) is not None:
-        unchecked = label_columns(header, rows, {at: UNKNOWN_COL}, options, row_a_label=repeats)
-        unknown = unchecked.parse(rows, lines)[0].fill_null([])
+        parser = label_columns(
+            header, table.rows, {at: UNKNOWN_COL}, options, row_a_label=bag_count < len(ids)
+        )
+        unknown = parser.parse(table.rows, table.lines)[0].fill_null([])
         others = [other for other in others if other != at]
-    columns |= {LABELS_COL: labels, UNKNOWN_COL: unknown}
 
+    travelling = [at for at in others if at not in chosen] if header.named else []
     # A filter may use this table's name for the ids, and a label column may be one that is to be kept.
-    in_use = {folded(name) for name in bags.rows.schema.names}
     at_hand = [at for at in key.columns if not metadata.own_columns and folded(header.names[at]) != ID]
     at_hand += [at for at in map(header.find, options.carried) if at in chosen]
-    travelling = [at for at in others if at not in chosen] if header.named else []
-    text_cols = {
-        *header.many(options.text_cols, "text_cols", lenient=True),
-        *map(header.find, options.model_texts),
-    }
-    names: dict[int | None, str] = {}
-    for at in sorted(
-        at for at in {*travelling, *(at_hand if header.named else []), subject} if at is not None
-    ):
-        name = spare_name(header.names[at])
-        name += "_" * (folded(name) in in_use)
-        values = _typed(cells_of(rows, at), table, at == subject or at in key.columns or at in text_cols)
-        if values is not None and not is_index(name) and folded(name) not in in_use:
-            columns[names.setdefault(at, name)] = values
-            in_use.add(folded(name))
+    kept = _kept_columns(
+        key, {*travelling, *(at_hand if header.named else []), subject}, subject, bags, options
+    )
+    names = {at: name for at, (name, _) in kept.items()}
+    rows = pa.table(
+        {ID: pa.array(ids, pa.string()), LABELS_COL: labels, UNKNOWN_COL: unknown, **dict(kept.values())}
+    )
     subject_name = metadata.subject_name or names.get(subject)
     agreeing = [(names[subject], SUBJECT_ADVICE)] if subject in names and not metadata.subject_name else []
     union = declared is None or options.instance_labels == "any"
-    gathered = gather(with_place(pa.table(columns), ("", 0), lines), union, declared, agreeing, True)
+    gathered = gather(with_place(rows, ("", 0), table.lines), union, declared, agreeing, True)
     label_names = sorted(declared or pc.unique(labels.flatten()).to_pylist())
     check_labels(label_names, header.path)
     bag_columns = [*metadata.bag_columns, *(names[at] for at in travelling if at in names)]
@@ -292,24 +276,42 @@ def _rows_by_id(bags: BagTable, key: _Key, options: ReadOptions) -> tuple[BagTab
     return replace(bags, metadata=metadata), gathered.drop_columns(list(PLACE))
 
 
-def _typed(cells: pa.Array, table: LabelTable, is_name: bool) -> pa.Array | None:
-    """A column in the type that fits all its cells, or else as text; None if no record could hold it."""
-    from_text = table.sep is not None
-    cells = clean_texts(cells) if from_text else cells
-    known = cells
-    if is_text(cells.type):
-        gaps = [text for text in pc.unique(cells).drop_null().to_pylist() if is_unknown(text)]
-        known = pc.if_else(pc.is_in(cells, pa.array(gaps, cells.type)), None, cells)
-        if is_name:
-            return known.cast(pa.string())
-    if (kind := field_type(known, from_text, is_feature=False)) is None:
-        return None
-    with suppress(InputError):  # the decimal mark may be unclear
-        texts = pc.unique(known).drop_null().to_pylist() if from_text and kind == pa.float64() else []
-        values, faults = converted(known, kind, numbers_of(texts, table.sep or ",", None, ""), False)
-        if not faults and kind != pa.string():
-            return values
-    return cells.cast(pa.string())
+def _roles(
+    key: _Key, others: Sequence[int], options: ReadOptions
+) -> tuple[dict[int, str], set[int], int | None]:
+    """Among the columns other than the ids: the labels, the bag's own features, and the subject."""
+    header, subject = key.table.header, None
+    chosen = header.many(options.label_cols, "label_cols")
+    if len(others) > 1 or chosen or options.subject_col:
+        free = [at for at in others if at not in chosen] + (list(key.columns) if len(key.columns) > 1 else [])
+        subject = subject_column(header, free, options, key.table.rows)
+    rest = {at: header.names[at] for at in others if at != subject}
+    features = rest.keys() & set(map(header.find, options.bag_features))
+    if (
+        not chosen and features and options.model_labels
+    ):  # new bags need their features, and may have no labels
+        named = {*map(header.find, options.model_labels), header.usual(LABEL_NAMES, rest)}
+        return {at: name for at, name in rest.items() if at in named - features}, features, subject
+    return chosen or _label_columns(key.table, [at for at in rest if at not in features]), features, subject
+
+
+def _kept_columns(
+    key: _Key, wanted: set[int | None], subject: int | None, bags: BagTable, options: ReadOptions
+) -> dict[int | None, tuple[str, pa.Array]]:
+    """The `wanted` columns in their own types, each under a name that the bags do not use."""
+    table, header = key.table, key.table.header
+    in_use = set(map(folded, bags.rows.schema.names))
+    texts = {subject, *key.columns, *map(header.find, options.model_texts)}
+    texts.update(header.many(options.text_cols, "text_cols", lenient=True))
+    kept: dict[int | None, tuple[str, pa.Array]] = {}
+    for at in sorted(at for at in wanted if at is not None):
+        name = spare_name(header.names[at])
+        name += "_" * (folded(name) in in_use)
+        values = whole_column(cells_of(table.rows, at), name, header.path, table.sep, options, at in texts)
+        if values is not None and not is_index(name) and folded(name) not in in_use:
+            kept[at] = name, values
+            in_use.add(folded(name))
+    return kept
 
 
 def _label_columns(table: LabelTable, free: Sequence[int]) -> dict[int, str]:
@@ -318,9 +320,8 @@ def _label_columns(table: LabelTable, free: Sequence[int]) -> dict[int, str]:
     if prefixed := header.prefixed(others):
         return prefixed
     cells = {at: distinct(table.rows, at) for at in others}
-    filled = [
-        at for at in others if not all(map(is_blank, cells[at])) and not _NOTES.fullmatch(folded(others[at]))
-    ]
+    filled = [at for at in others if any(meaning(cell) != Meaning.BLANK for cell in cells[at])]
+    filled = [at for at in filled if not _NOTES.fullmatch(folded(others[at]))]
     others = {at: others[at] for at in filled} or others
     named = header.usual(LABEL_NAMES, others)
     if len(others) == 1 or (named is None and others and all(holds_answers(cells[at]) for at in others)):

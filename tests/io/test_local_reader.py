@@ -214,7 +214,9 @@ def test_an_accent_far_into_the_file_settles_the_encoding(tmp_path):
     assert read(tmp_path, "a.csv", text.encode("cp1252")).ids == ["a", "Étang"]
 
 
-@pytest.mark.parametrize("odd", ["", ",,", 'b,3,"two\n\nlines"', 'b, "3", "x,y"', "b,3,,,"])
+@pytest.mark.parametrize(
+    "odd", ["", ",,", 'b,3,"two\n\nlines"', 'b, "3", "x,y"', "b,3,,,", 'b,3,5" nail', 'b,3,"x""\ny",']
+)
 def test_line_numbers_survive_batches_and_irregular_rows(tmp_path, monkeypatch, odd):
     monkeypatch.setattr(delimited, "_BATCH_CELLS", 9)
     for before in range(1, 6):
@@ -222,6 +224,15 @@ def test_line_numbers_survive_batches_and_irregular_rows(tmp_path, monkeypatch, 
         assert len(read(tmp_path, "a.csv", text, feature_cols="x").ids) == 2 + odd.startswith("b")
         with pytest.raises(InputError, match=f"line {len(text.splitlines()) + 1}: .*'oops'"):
             read(tmp_path, "a.csv", text + "d,oops,\n", feature_cols="x")
+
+
+def test_an_open_quote_never_swallows_the_next_row(tmp_path):
+    with pytest.raises(InputError, match="line 3: a quote"):
+        read(tmp_path, "a.csv", 'id,x,size,note\na,2,s,n\nb,3,5" nail,"open\nc,4,s,n\n')
+
+
+def test_a_separator_may_be_any_character(tmp_path):
+    assert read(tmp_path, "a.csv", "id¦x\na,b¦2\n", sep="¦").ids == ["a,b"]
 
 
 def test_a_model_finds_its_features_in_a_file_that_has_them_in_another_order(tmp_path):

@@ -5,9 +5,8 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +16,9 @@ from spark_miml.errors import InputError
 from spark_miml.io.formats.detection import HEAD_BYTES, check_values
 from spark_miml.io.formats.text import decode
 from spark_miml.io.frame import LineError
-from spark_miml.io.schema.cells import as_flag, is_number, is_pairs, join_list, read_text
-from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, Header, bare
+from spark_miml.io.schema.cells import is_number, is_pairs, join_list, quoted, read_text
+from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, LIST_NAMES, Header, bare
+from spark_miml.io.schema.label_cells import FLAGS, meaning
 from spark_miml.io.schema.layout import Dialect
 from spark_miml.io.schema.options import ReadOptions, listed, option_name
 
@@ -27,11 +27,11 @@ log = logging.getLogger("spark_miml")
 UNCLOSED = "a quote that opens here is never closed; the file may be cut short"
 _SEPARATORS = "\t;,|"
 _GLUED_NUMBERS = re.compile(r"\d\t-?\d|\d\.\d+[;|]-?\d")  # in one cell, if the separator is another
-_END = "\uffff"
 _BATCH_CELLS = 500_000
 _SNIFF_ROWS = 60
 
-Row = tuple[int, list[str]]
+Record = tuple[int, str]  # a row's first line, and its text
+Row = tuple[int, list[str]]  # a row's first line, and its cells
 
 
 def sniff(
@@ -51,15 +51,7 @@ def sniff(
     known_names = {*map(bare, known), *ID_NAMES, *LABEL_NAMES}
     dialect = _ragged_labels(top, sep) if of_labels else _ragged_pairs(top, sep, options)
     dialect = dialect or _rectangular(top, lines, sep, path, options, known_names, of_labels)
-    rows: list[list[str]] = []
-    try:
-        rows.extend(cells for _, cells in _data_rows(enumerate(lines, 1), dialect, True))
-    except LineError as error:
-        if complete or error.cause != UNCLOSED:
-            raise error.within(path) from None
-    if not rows:
-        raise InputError(f"{path} has no rows of data.")
-    return dialect, _columns(rows)
+    return dialect, all_rows(text, dialect, path, complete)[0]
 
 
 def read_table(
@@ -77,10 +69,10 @@ def head_of(text: str) -> tuple[str, bool]:
     return (text, True) if end < 0 else (text[:end], False)
 
 
-def all_rows(text: str, dialect: Dialect, path: str) -> tuple[pa.Table, np.ndarray]:
+def all_rows(text: str, dialect: Dialect, path: str, complete: bool = True) -> tuple[pa.Table, np.ndarray]:
     check_values(text.count("\n"), path)
     try:
-        parts = list(batches(text.split("\n"), dialect, True))
+        parts = list(batches(text.split("\n"), dialect, True, complete))
     except LineError as error:
         raise error.within(path) from None
     if not parts:
@@ -89,43 +81,103 @@ def all_rows(text: str, dialect: Dialect, path: str) -> tuple[pa.Table, np.ndarr
     return pa.concat_tables(tables), np.concatenate(numbers)
 
 
-def batches(lines: Iterable[str], dialect: Dialect, from_top: bool) -> Iterator[tuple[np.ndarray, pa.Table]]:
+def batches(
+    lines: Iterable[str], dialect: Dialect, from_top: bool, complete: bool = True
+) -> Iterator[tuple[np.ndarray, pa.Table]]:
     """Line numbers and columns of text, a bounded number of cells at a time."""
-    numbered, size = (
-        enumerate(_without_comments(lines) if from_top else lines, 1),
-        max(1, _BATCH_CELLS // len(dialect.names)),
-    )
-
-    def mended(rows: Iterator[Row]) -> Iterator[tuple[np.ndarray, pa.Table]]:
-        while batch := list(islice(rows, size)):
-            yield np.array([line for line, _ in batch], np.int64), _columns([cells for _, cells in batch])
-
-    if from_top:  # past the titles and the header
-        yield from mended(islice(_data_rows(numbered, dialect, True), 1))
-    while batch := list(islice(numbered, size)):
-        filled = [(number, line) for number, line in batch if line.strip(f"{dialect.sep} \t")]
-        if (table := _regular_rows([line for _, line in filled], dialect)) is None:
-            yield from mended(_data_rows(chain(batch, numbered), dialect, False))
-        else:
-            yield np.array([number for number, _ in filled], np.int64), table
+    records = _records(_without_comments(lines) if from_top else lines, dialect.sep, complete)
+    records = _below_header(records, dialect) if from_top else records
+    while batch := dict(islice(records, max(1, _BATCH_CELLS // len(dialect.names)))):
+        yield np.fromiter(batch, np.int64), _columns(batch, dialect)
 
 
-def _regular_rows(lines: Sequence[str], dialect: Dialect) -> pa.Table | None:
-    """None unless each line is a whole row: pyarrow parses no others, and tells no line numbers."""
-    text, names = "\n".join(lines), dialect.positions
-    if not lines or dialect.rest or dialect.sep == " " or ' "' in text or lines[-1].count('"') % 2:
-        return None
-    if not all(line.strip(f'{dialect.sep} \t"') for line in lines):  # a blank row, or part of a quoted cell
-        return None
-    with suppress(ValueError):
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(data := text.encode()),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-            pyarrow.csv.ParseOptions(delimiter=dialect.sep),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+def _records(lines: Iterable[str], sep: str, complete: bool) -> Iterator[Record]:
+    """The rows that are not blank. Unless the lines are `complete`, the last may be cut, and is dropped."""
+    numbered, blank = enumerate(lines, 1), f'{sep} \t\xa0"'
+    for line, text in numbered:
+        if '"' in text and text.count('"') % 2 and _ends_in_quotes(text, sep):
+            parts = [text]
+            for _, text in numbered:
+                parts.append(text)
+                if not _ends_in_quotes(f'"{text}', sep):
+                    break
+            else:
+                if complete:
+                    raise LineError(line, UNCLOSED)
+                return
+            text = "\n".join(parts)
+        if text != "```" and (text.strip(blank).strip() or _filled(_cells(text, sep))):
+            yield line, text
+
+
+def _cells(text: str, sep: str) -> list[str]:
+    return next(csv.reader([text], delimiter=sep, skipinitialspace=True))
+
+
+def _ends_in_quotes(text: str, sep: str) -> bool:
+    return _cells(f"{text}\n", sep)[-1].endswith("\n")
+
+
+def _below_header(records: Iterator[Record], dialect: Dialect) -> Iterator[Record]:
+    def is_title(record: Record) -> bool:
+        fits = dialect.rest or _filled(_cells(record[1], dialect.sep)) <= len(dialect.names)
+        return record[0] < dialect.first_line and bool(fits)
+
+    records = dropwhile(is_title, records)
+    if dialect.header and (first := next(records, None)):
+        names = [read_text(cell).casefold() for cell in _cells(first[1], dialect.sep)]
+        if names[: len(dialect.header)] != [name.casefold() for name in dialect.header]:
+            raise LineError(first[0], f"the columns differ from the first file's, {listed(dialect.names)}")
+    return records
+
+
+def _columns(records: dict[int, str], dialect: Dialect) -> pa.Table:
+    """pyarrow cuts the rows. One that it would misread, or has refused, is first written in standard form."""
+    sep, refused = dialect.sep if dialect.sep.isascii() else ",", set[str]()
+
+    def refuse(row: pyarrow.csv.InvalidRow) -> str:
+        refused.add(row.text)
+        return "skip"
+
+    def parse() -> pa.Table:
+        all_odd = dialect.rest or sep != dialect.sep
+        texts = [
+            _standard(line, text, dialect, sep)
+            if all_odd
+            or ' "' in text
+            or (sep == " " and "  " in f" {text} ")
+            or (refused and text in refused)
+            else text
+            for line, text in records.items()
+        ]
+        return pyarrow.csv.read_csv(
+            pa.py_buffer(data := "\n".join([*texts, ""]).encode()),
+            pyarrow.csv.ReadOptions(column_names=dialect.positions, use_threads=False, block_size=len(data)),
+            pyarrow.csv.ParseOptions(delimiter=sep, invalid_row_handler=refuse),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(dialect.positions, pa.string())),
         )
-        return table if len(table) == len(lines) else None
-    return None
+
+    table = parse()
+    if refused:
+        table = parse()
+    if len(table) < len(records):  # a stray quote in one cell hid an open one in another
+        unclosed = (line for line, text in records.items() if _ends_in_quotes(text, dialect.sep))
+        raise LineError(next(unclosed, min(records)), UNCLOSED)
+    return table
+
+
+def _standard(line: int, text: str, dialect: Dialect, sep: str) -> str:
+    """A row with exactly one quoted cell for each column."""
+    cells, width = _cells(text, dialect.sep), len(dialect.names)
+    if dialect.rest and len(cells) >= width - 1:
+        rest = [cell.strip() for cell in cells[width - 1 :] if cell.strip()]
+        cells[width - 1 :] = [" ".join(rest) if len(rest) < 2 or dialect.rest == "pairs" else join_list(rest)]
+    if len(cells) < width or _filled(cells[width:]):
+        cause = (
+            "the row is cut short" if len(cells) < width else f"a cell may hold an unquoted {dialect.sep!r}"
+        )
+        raise LineError(line, f"there are {len(cells)} cells where {width} are expected; {cause}")
+    return sep.join(map(quoted, cells[:width]))
 
 
 def _without_comments(lines: Iterable[str]) -> Iterator[str]:
@@ -144,61 +196,8 @@ def _without_comments(lines: Iterable[str]) -> Iterator[str]:
     yield from lines
 
 
-def _columns(rows: Sequence[Sequence[str]]) -> pa.Table:
-    columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
-    return pa.table(columns, names=[str(position) for position in range(len(columns))])
-
-
-def _rows(lines: Iterator[tuple[int, str]], sep: str) -> Iterator[Row]:
-    """Of numbered lines, the rows that are not blank, each with its first line."""
-    first = line = (head := next(lines, (1, "")))[0]
-    # The csv module accepts a quote left open at the end; then it also swallows our last line.
-    ended = chain((text + "\n" for _, text in chain([head], lines)), [_END])
-    reader = csv.reader(ended, delimiter=sep, skipinitialspace=True)
-    with suppress(csv.Error):
-        for cells in reader:
-            if cells == [_END]:
-                return
-            if cells and cells[-1].endswith(_END):
-                break
-            if any(map(str.strip, cells)):
-                yield line, cells
-            line = first + reader.line_num
-    raise LineError(line, UNCLOSED)
-
-
-def _data_rows(lines: Iterator[tuple[int, str]], dialect: Dialect, from_top: bool) -> Iterator[Row]:
-    width = len(dialect.names)
-    header = [name.casefold() for name in dialect.header] if from_top and dialect.header else None
-    for line, cells in _rows(lines, dialect.sep):
-        if from_top and line < dialect.first_line and (_filled(cells) <= width or dialect.rest):
-            continue
-        if header:
-            if [read_text(cell).casefold() for cell in cells[: len(header)]] != header:
-                raise LineError(line, f"the columns differ from the first file's, {listed(dialect.names)}")
-            header = None
-        elif dialect.rest and len(cells) >= width - 1:
-            rest = [cell.strip() for cell in cells[width - 1 :] if cell.strip()]
-            as_one = len(rest) < 2 or dialect.rest == "pairs"
-            yield line, [*cells[: width - 1], " ".join(rest) if as_one else join_list(rest)]
-        elif len(cells) == width:
-            yield line, cells
-        elif len(cells) > width and _used(cells) <= width:
-            yield line, cells[:width]
-        elif cells[0].strip() != "```":
-            cause = (
-                "the row is cut short"
-                if len(cells) < width
-                else f"a cell may hold an unquoted {dialect.sep!r}"
-            )
-            raise LineError(line, f"there are {len(cells)} cells where {width} are expected; {cause}")
-
-
 def _some_rows(lines: Sequence[str], sep: str) -> list[Row]:
-    rows: list[Row] = []
-    with suppress(LineError):
-        rows.extend(islice(_rows(enumerate(lines, 1), sep), _SNIFF_ROWS))
-    return rows
+    return [(line, _cells(text, sep)) for line, text in islice(_records(lines, sep, False), _SNIFF_ROWS)]
 
 
 def _separator(lines: Sequence[str]) -> str:
@@ -229,9 +228,7 @@ def _fit(lines: Sequence[str], sep: str) -> tuple[int, ...]:
 def _ragged_labels(top: Sequence[Row], sep: str) -> Dialect | None:
     """Under a header such as `id,labels`, a row may have a cell for each label."""
     for index, (line, cells) in enumerate(top[:5]):
-        if _used(cells) == _filled(cells) == 2 and re.fullmatch(
-            r"\W*(labels|classes|tags)\W*", bare(cells[1])
-        ):
+        if _used(cells) == _filled(cells) == 2 and re.sub(r"\W", "", bare(cells[1])) in LIST_NAMES:
             names = [read_text(cell) for cell in cells[:2]]
             ragged = any(len(row) < 2 or _used(row) > 2 for _, row in top[index + 1 :])
             return Dialect(sep, names, names, line, rest="labels") if ragged else None
@@ -376,7 +373,7 @@ def _table_start(rows: Sequence[Row], width: int) -> int:
 
 def _is_header(cells: Sequence[str], below: Sequence[Row], known: set[str]) -> bool:
     def is_value(cell: str) -> bool:
-        return is_number(cell) or as_flag(cell) is not None
+        return is_number(cell) or meaning(cell) in FLAGS
 
     def recurs(at: int) -> bool:
         return any(row[at : at + 1] == [cells[at]] for _, row in below)

@@ -16,9 +16,6 @@ from spark_miml.errors import InputError
 from spark_miml.io.schema.options import option_name, short_repr
 
 _MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"}
-_YES = {"1", "+1", "true", "yes"}
-_NO = {"0", "-1", "false", "no"}
-_ZERO_DECIMALS = re.compile(r"(?<=\d)([.,]0*)?(e\+?0+)?$")
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.ASCII | re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[, '’])\d{3}((?P=mark)\d{3})*(\.\d*)?")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -125,12 +122,6 @@ def is_pairs(cells: Sequence[str], or_times: bool = False) -> bool:
     return bool(filled) and all(re.fullmatch(PAIRS, cell) for cell in filled) and not is_times
 
 
-def as_flag(cell: Any) -> bool | None:
-    """True or False for the ways to write 1 and 0 (or -1); None for anything else."""
-    text = _ZERO_DECIMALS.sub("", unicodedata.normalize("NFKC", str(cell)).strip().lower(), count=1)
-    return True if text in _YES else False if text in _NO else None
-
-
 def numbers_of(cells: Iterable[str], sep: str, given: str | None, path: str) -> Numbers:
     """Find the decimal mark from feature cells. 1,234 alone is no evidence."""
     if given:
@@ -157,7 +148,7 @@ def numbers_of(cells: Iterable[str], sep: str, given: str | None, path: str) -> 
 
 def write_text(text: str) -> str:
     """A quoted CSV cell. A leading apostrophe keeps a spreadsheet from running it; `read_text` removes it."""
-    return _quoted("'" + text if _FORMULA.match(text) else text)
+    return quoted("'" + text if _FORMULA.match(text) else text)
 
 
 def read_text(cell: str) -> str:
@@ -167,14 +158,14 @@ def read_text(cell: str) -> str:
 
 def write_number(value: float | str | None, decimal: str) -> str:
     text = "" if value is None else str(value).replace(".", decimal)
-    return _quoted(text) if "," in text else text
+    return quoted(text) if "," in text else text
 
 
 def join_list(items: Iterable[Any]) -> str:
     """Items in one cell. One that holds a separator or a quote is quoted, as in a CSV row."""
     texts = (str(item) for item in items)
     return f"{LIST_SEP} ".join(
-        _quoted(text) if re.search(r'[;|,"\n]|^[\[({?]', text) else text for text in texts
+        quoted(text) if re.search(r'[;|,"\n]|^[\[({?]', text) else text for text in texts
     )
 
 
@@ -184,5 +175,5 @@ def split_list(text: str, sep: str) -> list[str]:
     )
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return '"' + text.replace('"', '""') + '"'

@@ -11,6 +11,7 @@ from spark_miml.io.schema.options import Column, Columns, listed, option_name
 
 ID_NAMES = ("id", "bagid", "bag", "bagname")
 LABEL_NAMES = ("labels", "label", "class", "classes")
+LIST_NAMES = ("labels", "classes", "tags", "unknownlabels")  # of columns that list several labels
 LABEL_PREFIX = "label:"
 SUBJECT_NAMES = tuple(name + end for name in ("subject", "patient", "donor", "case") for end in ("", "id"))
 ID_JOINER = "_"  # between the parts of an id of several columns

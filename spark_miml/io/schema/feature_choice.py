@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_miml.errors import InputError
+from spark_miml.io.frame import Frame
 from spark_miml.io.schema.bag_table import VECTOR
 from spark_miml.io.schema.cells import Numbers, is_missing, is_numeric, is_text, numbers_of
 from spark_miml.io.schema.columns import ID_NAMES, Header, bare, is_index
@@ -33,6 +34,7 @@ class TableSample:
     rows: pa.Table
     sep: str | None
     options: ReadOptions
+    whole: Frame | None = None  # all the rows
 
     @property
     def texts(self) -> set[int | None]:

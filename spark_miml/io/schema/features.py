@@ -40,6 +40,7 @@ class NumberColumns:
     names: Mapping[int, str]
     numbers: Numbers
     allows_gaps: bool = False
+    formats: Mapping[str, str] = field(default_factory=dict)
     type = pa.list_(pa.float64())
 
     def matrix(self, table: pa.Table) -> tuple[np.ndarray, CellFaults]:
@@ -137,6 +138,7 @@ class RecordColumns:
     numbers: Numbers
     from_text: bool
     embeddings: Mapping[int, ArrayColumn] = field(default_factory=dict)
+    formats: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def type(self) -> pa.DataType:

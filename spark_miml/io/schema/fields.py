@@ -10,10 +10,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_miml.core.data.bags import unusable
+from spark_miml.errors import InputError
 from spark_miml.io.arrow import to_numpy
 from spark_miml.io.schema.bag_table import is_instance_type
-from spark_miml.io.schema.cells import Numbers, is_missing, is_number, is_numeric, is_text, read_text
-from spark_miml.io.schema.options import option_name, short_repr
+from spark_miml.io.schema.cells import (
+    Numbers,
+    is_missing,
+    is_number,
+    is_numeric,
+    is_text,
+    numbers_of,
+    read_text,
+)
+from spark_miml.io.schema.label_cells import is_unknown
+from spark_miml.io.schema.options import ReadOptions, option_name, short_repr
 
 _DATE = r"\d{4}-\d\d-\d\d"
 _TIME = rf"{_DATE}([T ]\d\d:\d\d(:\d\d(\.\d{{1,6}})?)?)?"
@@ -73,6 +83,29 @@ def field_type(cells: pa.Array, from_text: bool, is_feature: bool = True) -> pa.
     if holds(rf"{_TIME}(Z|[+-]\d\d(:?\d\d)?)"):
         return pa.timestamp("us", "UTC")
     return pa.timestamp("us") if holds(_TIME) else pa.string()
+
+
+def whole_column(
+    cells: pa.Array, name: str, path: str, sep: str | None, options: ReadOptions, as_text: bool = False
+) -> pa.Array | None:
+    """A column in the type that fits all its cells, or else as text; None if no record could hold it.
+
+    `sep` is None unless the cells are those of a text file.
+    """
+    known = cells = cells if sep is None else clean_texts(cells)
+    if is_text(cells.type):
+        gaps = [text for text in pc.unique(cells).drop_null().to_pylist() if is_unknown(text)]
+        known = pc.if_else(pc.is_in(cells, pa.array(gaps, cells.type)), None, cells)
+        if as_text:
+            return known.cast(pa.string())
+    if (kind := field_type(known, sep is not None, is_feature=False)) is None:
+        return None
+    with suppress(InputError):  # the decimal mark may be unclear
+        texts = pc.unique(known).drop_null().to_pylist() if sep and kind == pa.float64() else []
+        values, faults = converted(known, kind, numbers_of(texts, sep or ",", None, path), False)
+        if not faults and kind != pa.string():
+            return values
+    return cells.cast(pa.string())
 
 
 def type_word(kind: pa.DataType) -> str:

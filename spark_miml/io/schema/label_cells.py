@@ -7,42 +7,65 @@ import shlex
 import unicodedata
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from enum import IntEnum
 from typing import Any
 
-from spark_miml.io.schema.cells import Numbers, as_flag, clean, is_missing, read_text, split_list
+from spark_miml.io.schema.cells import Numbers, clean, is_missing, read_text, split_list
 from spark_miml.io.schema.options import short_repr
 
-# As clinical tables, statistics programs and spreadsheets say that there is no value.
-_UNKNOWN = re.compile(
-    r"[\[(<]?(not[ _](available|applicable|evaluated|reported|assessed|known|done|tested|performed|specified"
-    r"|recorded|determined|stated|provided|collected)|no[ _]data|unknown|unk|unavailable|missing|discrepancy"
-    r"|pending|tbd|n\.a|n\.d|na|n/a)\.?[\])>]?|'?-{2,3}|\?+|[.–—]|#[a-z/0]+[!?]|\\n",
-    re.IGNORECASE,
-)
-_ANSWERS = {
-    **dict.fromkeys(["y", "positive", "pos", "present", "+"], True),
-    **dict.fromkeys(["n", "negative", "neg", "absent", "-"], False),
+
+class Meaning(IntEnum):
+    """What a cell says of one label."""
+
+    BLANK = 0
+    UNKNOWN = 1
+    YES = 2
+    NO = 3
+    MINUS_ONE = 4
+    POSITIVE = 5  # this and NEGATIVE may also be the names of two classes
+    NEGATIVE = 6
+    TICK = 7
+    OTHER = 8
+
+
+GAPS = (Meaning.BLANK, Meaning.UNKNOWN)
+FLAGS = (Meaning.YES, Meaning.NO, Meaning.MINUS_ONE)
+ANSWERS = (*FLAGS, Meaning.POSITIVE, Meaning.NEGATIVE)
+APPLIES = (Meaning.YES, Meaning.POSITIVE, Meaning.TICK)
+ZEROS = (Meaning.NO, Meaning.NEGATIVE)
+
+_NO_DECIMALS = r"([.,]0*)?(e\+?0+)?"
+_SPELLINGS = {
+    Meaning.YES: rf"\+?1{_NO_DECIMALS}|true|yes",
+    Meaning.NO: rf"0{_NO_DECIMALS}|false|no",
+    Meaning.MINUS_ONE: rf"-1{_NO_DECIMALS}",
+    Meaning.POSITIVE: r"y|positive|pos|present|\+",
+    Meaning.NEGATIVE: r"n|negative|neg|absent|-",
+    Meaning.TICK: r"x|✓|✔",
+    # As clinical tables, statistics programs and spreadsheets say that there is no value.
+    Meaning.UNKNOWN: (
+        r"[\[(<]?(not[ _](available|applicable|evaluated|reported|assessed|known|done|tested|performed"
+        r"|specified|recorded|determined|stated|provided|collected)|no[ _]data|unknown|unk|unavailable"
+        r"|missing|discrepancy|pending|tbd|n\.a|n\.d|na|n/a)\.?[\])>]?|-{2,3}|\?+|[–—]?|#[a-z/0]+[!?]|\\n"
+    ),
 }
-TICKS = ("x", "✓", "✔")
+_MATCHER = re.compile("|".join(f"(?P<{said.name}>{spellings})" for said, spellings in _SPELLINGS.items()))
 
 
-def is_blank(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell.strip())
+def meaning(cell: Any, unknown: Collection[str] = ()) -> Meaning:
+    """`unknown` are the user's own marks for an unknown label, in lower case."""
+    if isinstance(cell, list):
+        return Meaning.OTHER
+    if cell is None or not str(cell).strip():
+        return Meaning.BLANK
+    if is_missing(cell) or class_name(cell).lower() in unknown:
+        return Meaning.UNKNOWN
+    found = _MATCHER.fullmatch(spelling_key(read_text(str(cell))))
+    return Meaning[str(found.lastgroup)] if found else Meaning.OTHER
 
 
-def is_unknown(cell: Any, marks: Collection[str] = ()) -> bool:
-    """Whether a cell is blank or says that nobody knows. `marks` are further such cells, in lower case."""
-    if is_missing(cell):
-        return True
-    return not isinstance(cell, list) and (
-        bool(_UNKNOWN.fullmatch(text := class_name(cell))) or text.lower() in marks
-    )
-
-
-def as_answer(cell: Any) -> bool | None:
-    """As `as_flag`, and also for words such as Positive and Negative."""
-    word = spelling_key(read_text(str(cell)))
-    return _ANSWERS.get(word, as_flag(word))
+def is_unknown(cell: Any, unknown: Collection[str] = ()) -> bool:
+    return meaning(cell, unknown) in GAPS
 
 
 def class_name(cell: Any) -> str:

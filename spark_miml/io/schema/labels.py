@@ -14,16 +14,20 @@ import pyarrow.compute as pc
 
 from spark_miml.errors import InputError
 from spark_miml.io.frame import LineError
-from spark_miml.io.schema.cells import as_flag, clean, is_list, is_missing, is_number, read_text
-from spark_miml.io.schema.columns import LABEL_NAMES, LABEL_PREFIX, Header, bare, items_of
+from spark_miml.io.schema.cells import clean, is_list, is_missing, is_number, read_text
+from spark_miml.io.schema.columns import LABEL_NAMES, LABEL_PREFIX, LIST_NAMES, Header, bare, items_of
 from spark_miml.io.schema.label_cells import (
-    TICKS,
-    as_answer,
+    ANSWERS,
+    APPLIES,
+    FLAGS,
+    GAPS,
+    ZEROS,
+    Meaning,
     class_name,
-    is_blank,
     is_unknown,
     label_set,
     listed_items,
+    meaning,
     spelling_key,
     unquoted,
 )
@@ -33,13 +37,9 @@ log = logging.getLogger("spark_miml")
 
 LABELS = pa.list_(pa.string())
 MOST_LABELS = 50_000
-_NO, _YES, _UNKNOWN, _BLANK, _MINUS = range(5)  # what a cell says of one label; _MINUS is -1
 _SEPARATORS = ";|,"
 _SHORTEST_WORD = 3  # shorter classes, such as a and A, may differ by their case alone
-_LIST_NAMES = ("labels", "classes", "tags", "unknownlabels")
-_MOST_NUMBERED_CLASSES = (
-    20  # more whole numbers than this, with most bags having their own, are a measurement
-)
+_MOST_NUMBERED_CLASSES = 20  # more whole numbers, with most bags having their own, are a measurement
 
 _ONE_CLASS = f"If each cell is one class, set {option_name('label_sep')} to ''"
 _AT_COMMA = f"may be one class or a list. {_ONE_CLASS}; to split at commas and line breaks, set it to ','"
@@ -54,7 +54,7 @@ class LabelColumns:
     seps: str = ""
     blank_is_no: bool = False  # otherwise a blank is unknown
     unknown: Collection[str] = ()  # the user's marks for an unknown label
-    negatives: Collection[int] = ()  # which of 0 and -1 the first rows hold
+    seen: Collection[Meaning] = ()  # in the first rows
     spellings: Mapping[str, str] = field(default_factory=dict)  # each class's name, by its `spelling_key`
 
     def parse(self, table: pa.Table, lines: np.ndarray) -> tuple[pa.Array, pa.Array]:
@@ -69,38 +69,36 @@ class LabelColumns:
             pairs = zip(columns, self.names, strict=True)
             parsed = [_by_value(column, partial(self._state, name), lines) for column, name in pairs]
         states = np.column_stack([np.array(distinct, np.int8)[codes] for distinct, codes in parsed])
-        rows_with = {state: (states == state).any(axis=1) for state in (_NO, _MINUS)}
-        if all(rows.any() or state in self.negatives for state, rows in rows_with.items()):
+        negatives = [(np.isin(states, own).any(axis=1), set(own)) for own in (ZEROS, [Meaning.MINUS_ONE])]
+        if all(rows.any() or own.intersection(self.seen) for rows, own in negatives):
             raise LineError(
-                int(lines[max(rows.argmax() for rows in rows_with.values())]),
+                int(lines[max(rows.argmax() for rows, _ in negatives)]),
                 f"the labels hold both 0 and -1; say which means unknown with {option_name('unknown_label')}",
             )
-        blank = (states == _BLANK) & (not self.blank_is_no)
+        blank = (states == Meaning.BLANK) & (not self.blank_is_no)
         unlabelled = blank.all(axis=1)
-        unknown = (blank | (states == _UNKNOWN)) & ~unlabelled[:, None]
-        return label_lists(states == _YES, self.names, unlabelled), label_lists(unknown, self.names)
+        unknown = (blank | (states == Meaning.UNKNOWN)) & ~unlabelled[:, None]
+        return label_lists(np.isin(states, APPLIES), self.names, unlabelled), label_lists(unknown, self.names)
 
-    def _state(self, name: str, cell: Any) -> int:
-        if is_unknown(cell, self.unknown):
-            return _BLANK if is_blank(cell) else _UNKNOWN
-        if (value := _as_mark(cell)) is None:
+    def _state(self, name: str, cell: Any) -> Meaning:
+        if (said := meaning(cell, self.unknown)) == Meaning.OTHER:
             raise ValueError(
                 f"the label column {name!r} holds {short_repr(cell)}, not yes, no or ? (unknown); if that"
                 f" means unknown, give it as {option_name('unknown_label')}"
             )
-        return _YES if value else _MINUS if _is_minus_one(cell) else _NO
+        return said
 
-    def _indicators(self, cell: Any) -> list[int]:
+    def _indicators(self, cell: Any) -> list[Meaning]:
         names, items = self.names or [], [] if is_unknown(cell) else listed_items(cell, self.seps)
         if items and len(items) != len(names):
             raise ValueError(
                 f"the labels are vectors of {len(names)} 0/1 values, but {short_repr(cell)} is not"
             )
-        return list(map(self._state, names, items)) if items else [_BLANK] * len(names)
+        return list(map(self._state, names, items)) if items else [Meaning.BLANK] * len(names)
 
     def _listed(self, cell: Any) -> list[str] | None:
-        if is_unknown(cell, self.unknown):
-            return [] if self.blank_is_no and cell is not None and is_blank(cell) else None
+        if (said := meaning(cell, self.unknown)) in GAPS:
+            return [] if self.blank_is_no and cell is not None and said == Meaning.BLANK else None
         items = listed_items(cell, self.seps)
         if self.seps == _SEPARATORS and not self.blank_is_no and len(items) > 1 and _has_only_commas(cell):
             raise ValueError(f"{short_repr(cell)} {_AT_COMMA}")  # the first rows had no comma to judge by
@@ -122,8 +120,7 @@ def label_columns(
     each of its labels, and a comma is part of a label's name.
     """
     marks = {class_name(mark).lower() for mark in items_of(options.unknown_label)}
-    values = {at: distinct(sample, at) for at in chosen}
-    cells = [cell for column in values.values() for cell in column]
+    cells = [cell for at in chosen for cell in distinct(sample, at)]
     known = [cell for cell in cells if not is_unknown(cell, marks)]
     if gaps := [
         cell for cell in cells if isinstance(cell, str) and cell.strip(" ?") and is_unknown(cell, marks)
@@ -163,11 +160,11 @@ def label_columns(
         raise InputError(
             f"{header.path}: each label column needs a name of its own; they are {listed(names)}."
         )
-    negatives = {_MINUS if _is_minus_one(cell) else _NO for cell in known if _as_mark(cell) is False}
-    ticks_only = not prefixed and known and not negatives and not marks and any(map(is_blank, cells))
+    seen = {meaning(cell, marks) for cell in cells}
+    ticks_only = not prefixed and not marks and Meaning.BLANK in seen and _only(seen - {*GAPS}, APPLIES)
     if ticks_only:
         log.warning(f"{header.path}: the label columns hold no 0, so a blank cell is taken as 0.")
-    return LabelColumns(list(chosen), names, "", bool(ticks_only), marks, negatives)
+    return LabelColumns(list(chosen), names, "", ticks_only, marks, seen)
 
 
 def _usual_spellings(cells: pa.ChunkedArray, preferred: Sequence[str], path: str) -> dict[str, str]:
@@ -188,18 +185,13 @@ def _usual_spellings(cells: pa.ChunkedArray, preferred: Sequence[str], path: str
     return usual
 
 
-def _as_mark(cell: Any) -> bool | None:
-    return True if str(cell).strip().lower() in TICKS else as_answer(cell)
-
-
-def _is_minus_one(cell: Any) -> bool:
-    return str(cell).strip().startswith("-1")
+def _only(seen: set[Meaning], allowed: Collection[Meaning]) -> bool:
+    return bool(seen) and seen.issubset(allowed)
 
 
 def holds_answers(cells: Sequence[Any]) -> bool:
     """Whether the cells say yes or no in any way, gaps aside."""
-    known = [cell for cell in cells if not is_unknown(cell)]
-    return bool(known) and None not in map(as_answer, known)
+    return _only(set(map(meaning, cells)) - {*GAPS}, ANSWERS)
 
 
 def distinct(sample: pa.Table, position: int) -> list[Any]:
@@ -212,9 +204,9 @@ def distinct(sample: pa.Table, position: int) -> list[Any]:
 def holds_flags(cells: Sequence[Any]) -> bool:
     """Whether the cells are 0/1 (or -1/1, true/false, yes/no), gaps aside."""
     present = [cell for cell in cells if not is_missing(cell)]
-    if not present or any(as_flag(cell) is None for cell in present):
+    if not present or any(meaning(cell) not in FLAGS for cell in present):
         return False
-    return len({str(cell).strip().startswith("-") for cell in present if not as_flag(cell)}) < 2
+    return not {Meaning.NO, Meaning.MINUS_ONE} <= set(map(meaning, present))
 
 
 def label_lists(mask: np.ndarray, names: Sequence[str], null: np.ndarray | None = None) -> pa.Array:
@@ -258,7 +250,7 @@ def _indicator_count(cells: Sequence[Any], seps: str, path: str, marks: Collecti
     items, lengths = [item for row in rows for item in row], Counter(map(len, rows))
     if not holds_flags(items):
         repeating = sum(len(set(map(str, row))) < len(row) for row in rows)
-        flags = sum(as_flag(item) is not None for item in items)
+        flags = sum(meaning(item) in FLAGS for item in items)
         if len(lengths) == 1 and 2 * repeating > len(rows) and 3 * flags >= 2 * len(items):
             raise InputError(
                 f"{path}: the labels look like indicator vectors, but hold"
@@ -266,8 +258,8 @@ def _indicator_count(cells: Sequence[Any], seps: str, path: str, marks: Collecti
             )
         return 0
     # Sets of the labels 0 and 1 look alike, but repeat no value, and do not all hold both.
-    repeats = any(len(set(map(as_flag, row))) < len(row) for row in rows)
-    pairs = set(lengths) == {2} and any(as_flag(row[0]) for row in rows)
+    repeats = any(len(set(map(meaning, row))) < len(row) for row in rows)
+    pairs = set(lengths) == {2} and any(meaning(row[0]) == Meaning.YES for row in rows)
     return max(2, lengths.most_common(1)[0][0]) if repeats or pairs or max(lengths) > 2 else 0
 
 
@@ -277,7 +269,7 @@ def _separators(
     """For the known cells of one column: where they may be split, and whether they are lists or classes."""
     if given is not None:
         return given, bool(given)
-    named_as_list = bare(name) in _LIST_NAMES
+    named_as_list = bare(name) in LIST_NAMES
     _refuse_measurements(cells, name, header.path, bags, named_as_list)
     texts = [unquoted(cell).strip() for cell in cells if isinstance(cell, str)]
     if texts and all(re.fullmatch("-?[01]( +-?[01])+", text) for text in texts):
