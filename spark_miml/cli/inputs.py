@@ -68,14 +68,15 @@ def read(
     data = args.input if data is None else data
     given = {option.name: getattr(args, option.name) for option in public_fields()}
     given = {name: value for name, value in given.items() if value is not None}
-    options = ReadOptions(**defaults | given, where=args.where)
+    # The order of a subject's bags becomes that of its instances.
+    options = ReadOptions(**defaults | given, where=args.where, in_order=in_order or "combine" in given)
     with phase(spark, f"Reading {data}"):
         if data.startswith(TABLE):
             if args.format:
                 raise InputError(f"--format does not apply to {data}.")
             source = open_frame(catalog_table(spark, data), data, options)
         else:
-            source = open_path(spark, data, args.format, options, in_order)
+            source = open_path(spark, data, args.format, options)
     features = source.metadata.feature_names
     if records := record_fields(source.df):
         features = [f"{field.name} ({type_word(field.type)})" for field in arrow_schema(StructType(records))]
@@ -89,7 +90,9 @@ def model_hints(model: Any, first_stage: Any = None) -> dict[str, Any]:
     """Reader options by which a model's own names settle which columns are features and labels."""
     taker = first_stage or model
     hints = {
-        "model_features": taker.featureNames or (),
+        "assembly": taker._assembly,
+        "model_features": taker.featureNames or list(taker._assembly.features if taker._assembly else ()),
+        "model_has_classes": model.oneClass,
         "model_width": taker.numFeatures,
         "model_first_index": taker.firstIndex,
         "numbers_only": True,

@@ -12,9 +12,10 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StringType, StructField, StructType
 
 from spark_miml.cli import inputs
+from spark_miml.core.data.schema import EMBEDDING
 from spark_miml.errors import InputError
 from spark_miml.io.formats.detection import find
-from spark_miml.io.formats.table import data_among, identify
+from spark_miml.io.formats.table import identify
 from spark_miml.io.schema.bag_table import BAG, ID, LABELS_COL, UNKNOWN_COL, BagMetadata
 from spark_miml.io.schema.options import flag, public_fields
 from spark_miml.io.spark.frames import column, literal_path
@@ -38,21 +39,19 @@ _USUAL_NAMES = {
     "labelCol": LABELS_COL,
     "unknownLabelsCol": UNKNOWN_COL,
 }
+_FROM_PARAMS = ("ids", "order", "info", "labels", "unknown_labels", "subject")
 
 
 def read(spark: SparkSession, args: argparse.Namespace, model: Any, in_order: bool, **options: Any) -> Source:
     """`--input` as `model`, the last stage of `--model`, takes it. `options` are defaults for the reader."""
     *folders, last = saved_chain(spark, FileSystem(spark, args.model).absolute(args.model))
     stages = [_load(spark, folder, model.getHandleInvalid()) for folder in folders]
-    first, reader_flags = next(iter(stages), model), _reader_flags(args)
-    # Of an event table's rows the order counts, so they go through the very stage that training used.
-    encoder = model._learned.form.encoder
-    as_stored = ("parquet", "csv", "tsv", "jsonl") if encoder else ("parquet",)
-    if isinstance(first, BagAssembler) and (reader_flags or _format(spark, args) not in as_stored):
-        # Our reader assembles bags too, and knows text files and label files, which Spark's readers do not.
-        own = {"id_col": first.getIdCol(), "order_col": first.getOrderCol() or None}
-        own["info_cols"] = first.getInfoCols()
-        return _from_bags(spark, args, stages[1:], model, last, in_order, own | options)
+    first = next(iter(stages), model)
+    if isinstance(first, BagAssembler) and (
+        _reader_flags(args) or not _needs_spark(first, stages[1:], model)
+    ):
+        options = _in_place_of(first, stages[1:], model) | options
+        return _from_bags(spark, args, stages[1:], model, last, in_order, options)
     on_bags = [stage for stage in (*stages, model) if _bag_param(stage)]
     if on_bags and on_bags[0] is first:
         return _from_bags(spark, args, stages, model, last, in_order, options)
@@ -61,6 +60,39 @@ def read(spark: SparkSession, args: argparse.Namespace, model: Any, in_order: bo
     with suppress(InputError):  # a stage that is not ours may make the bags, or may expect them
         return _from_rows(spark, args, stages, model, last)
     return _from_bags(spark, args, stages, model, last, in_order, options)
+
+
+def _taker(stages: Sequence[Any], model: Any) -> Any:
+    """The first of our models, which takes the bags as they are gathered."""
+    return next(filter(_bag_param, stages), model)
+
+
+def _needs_spark(assembler: BagAssembler, later: Sequence[Any], model: Any) -> bool:
+    """Whether the reader cannot make these bags, or a stage that is not ours may need the kept columns."""
+    if assembler.getKeepCols() and not all(map(_bag_param, later)):
+        return True
+    taker = _taker(later, model)
+    if schema := taker._learned.form.schema:
+        has_intervals = taker._assembly and "interval" in taker._assembly.features.values()
+        return (
+            bool(has_intervals)
+            or (EMBEDDING in schema.kinds and schema.is_numeric)
+            or schema.kinds.count(EMBEDDING) > 1
+        )
+    # Several columns are joined into one array.
+    return len(assembler.getInputCols() or taker.featureNames or ()) not in (1, taker.numFeatures)
+
+
+def _in_place_of(assembler: BagAssembler, later: Sequence[Any], model: Any) -> dict[str, Any]:
+    """The options with which the reader makes the same bags as the stage. It knows more formats."""
+    taker = _taker(later, model)
+    assembly = assembler._assembly([], assembler.getOrderCol() or None)
+    if saved := taker._assembly:  # what only training knew; the stage's params may have changed since
+        assembly = replace(saved, **{name: getattr(assembly, name) for name in _FROM_PARAMS})
+    options = {"assembly": assembly, "always_sorted": True}
+    if not taker.featureNames and assembler.getInputCols():
+        options["model_features"] = assembler.getInputCols()
+    return options
 
 
 def _load(spark: SparkSession, folder: StageFolder, handle_invalid: str) -> Any:
@@ -90,7 +122,7 @@ def _from_bags(
     in_order: bool,
     options: dict[str, Any],
 ) -> Source:
-    taker = next(filter(_bag_param, stages), model)
+    taker = _taker(stages, model)
     source = inputs.read(spark, args, in_order=in_order, **inputs.model_hints(model, taker) | options)
     if not stages:
         return source
@@ -155,13 +187,6 @@ def _under_usual_names(df: DataFrame, names: dict[str, str], data: str) -> DataF
 
 def _reader_flags(args: argparse.Namespace) -> list[str]:
     return [flag(option.name) for option in public_fields() if getattr(args, option.name) is not None]
-
-
-def _format(spark: SparkSession, args: argparse.Namespace) -> str:
-    """A table of the catalog has typed columns, as Parquet has."""
-    if args.input.startswith(inputs.TABLE):
-        return "parquet"
-    return identify(data_among(find(FileSystem(spark, args.input), args.input)), args.format)
 
 
 def _table(spark: SparkSession, args: argparse.Namespace, texts: set[str]) -> DataFrame:

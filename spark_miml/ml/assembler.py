@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
 from pyspark.ml import Transformer
 from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import SparseVector, VectorUDT
@@ -18,7 +19,10 @@ from spark_miml.core.data.bags import LARGEST_VALUE
 from spark_miml.core.data.schema import CATEGORY, TIME, TYPES
 from spark_miml.core.rules import one_of
 from spark_miml.errors import InputError
+from spark_miml.io.schema.assembly import ASSEMBLY, Assembly, time_among
 from spark_miml.io.schema.bag_table import INFO, SUBJECT
+from spark_miml.io.schema.fields import type_word
+from spark_miml.io.spark.frames import arrow_schema
 from spark_miml.ml.base.columns import FEATURE_NAMES, column, field, find, require_free, wrong_type
 from spark_miml.ml.base.events import kind_of
 from spark_miml.ml.base.params import COLUMN, COLUMNS, OPTIONAL_COLUMN, BagParams, OutputTypeParams, Setting
@@ -80,7 +84,8 @@ class BagAssembler(BagParams, OutputTypeParams, Persistent, Transformer):
         features = [field(dataset, name, TYPES) for name in names]
         require_free(dataset.select(*map(column, [key, *carried])), [self.getBagCol(), INFO * bool(info)])
         instance, faults = self._instance(features)
-        order = order or [found for found in features if kind_of(found) == TIME][:1]
+        assembly = self._assembly(arrow_schema(T.StructType(features)), next((o.name for o in order), None))
+        order = order or [found for found in features if found.name == assembly.time]
 
         # collect_list skips nulls and keeps no order, so it gathers structs that are then sorted.
         row = [*(column(found.name).alias("place") for found in order), instance.alias("instance")]
@@ -106,7 +111,9 @@ class BagAssembler(BagParams, OutputTypeParams, Persistent, Transformer):
         checked = F.when(fault.isNull(), bag).otherwise(error if self.getHandleInvalid() == "error" else None)
 
         scalars = all(isinstance(found.dataType, T.NumericType | T.BooleanType) for found in features)
-        metadata = {FEATURE_NAMES: [found.name for found in features]} if scalars else {}
+        metadata = {ASSEMBLY: assembly.to_json()} | (
+            {FEATURE_NAMES: list(assembly.features)} if scalars else {}
+        )
         return grouped.select(
             F.col("key").alias(key),
             checked.alias(self.getBagCol(), metadata=metadata),
@@ -117,6 +124,20 @@ class BagAssembler(BagParams, OutputTypeParams, Persistent, Transformer):
                 )
                 for i, name in enumerate(carried)
             ),
+        )
+
+    def _assembly(self, features: Iterable[pa.Field], order: str | None) -> Assembly:
+        types = {feature.name: _type_word(feature.type) for feature in features}
+        return Assembly(
+            ids=[self.getIdCol()],
+            order=order,
+            time=time_among(types, order),
+            features=types,
+            info=self.getInfoCols() or [],
+            bag_columns=self.getKeepCols() or [],
+            labels=self.getLabelCol() or None,
+            unknown_labels=self.getUnknownLabelsCol() or None,
+            subject=self.getSubjectCol() or None,
         )
 
     def _carried(self, df: DataFrame, key: str) -> dict[str, Column]:
@@ -144,6 +165,10 @@ class BagAssembler(BagParams, OutputTypeParams, Persistent, Transformer):
         if self._gives_vectors(width):
             return _as_vector(features), partial(_faults, lambda x: F.unwrap_udt(x)["values"], _vector_size)
         return F.concat(*map(_as_numbers, features)), partial(_faults, lambda x: x, F.size)
+
+
+def _type_word(kind: pa.DataType) -> str:
+    return "interval" if pa.types.is_duration(kind) else type_word(kind)
 
 
 def _faults(

@@ -1,6 +1,7 @@
 """`score` and `evaluate` with a saved pipeline or tuner."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +62,31 @@ def test_a_tuned_pipeline_from_instances_to_labels(spark, run, rows):
     run("evaluate", "--input", "rows.parquet", "--model", "model", "--json", "figures.json")
     expected = ml.MIMLEvaluator().evaluate(scored)
     assert json.loads(Path("figures.json").read_text())["averagePrecision"] == pytest.approx(expected)
+
+
+def test_a_pipeline_reads_its_own_columns_from_any_file(spark, run, rows):
+    assembler = ml.BagAssembler(inputCols=FEATURES, idCol="visit", labelCol="tags", unknownLabelsCol="open")
+    pipeline = PipelineModel([assembler, fixture("MIMLGlocalModel")])
+    pipeline.save(str(Path("model").absolute()))
+    rows = rows.assign(tags=rows.labels.map(list), open=[["c"]] * len(rows)).drop(columns="labels")
+    scored = pipeline.transform(spark.createDataFrame(rows)).withColumnRenamed("visit", "id")
+    rows.to_json("rows.jsonl", orient="records", lines=True)
+    run("evaluate", "--input", "rows.jsonl", "--model", "model", "--json", "figures.json")
+    expected = ml.MIMLEvaluator(labelCol="tags", unknownLabelsCol="open", metricName="hammingLoss")
+    found = re.search(r'"hammingLoss": ([\d.]+)', Path("figures.json").read_text())[1]
+    assert float(found) == pytest.approx(expected.evaluate(scored))
+
+
+def test_a_model_remembers_the_columns_of_its_ids_and_of_its_order(run, rows):
+    rows = rows.rename(columns={"w": "step"})
+    rows.to_csv("rows.csv", index=False)
+    flags = ["--id-col", "visit", "--order-col", "step"]
+    run("train", "--input", "rows.csv", "--model", "model", *flags, "--set", "views=pooled")
+    run("explain", "--input", "rows.csv", "--model", "model", "--output", "told.csv", *flags)
+    rows[::-1].to_csv("reversed.csv", index=False)
+    run("explain", "--input", "reversed.csv", "--model", "model", "--output", "remembered.csv")
+    told, remembered = (sorted(pd.read_csv(name).round(6).values.tolist()) for name in ("told.csv", "remembered.csv"))
+    assert told == remembered
 
 
 @pytest.mark.slow

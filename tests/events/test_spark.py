@@ -10,7 +10,7 @@ from pyspark.ml.tuning import TrainValidationSplit
 from pyspark.sql import functions as F
 
 from spark_miml import InputError, local
-from spark_miml.ml import MIMLKNN, BagAssembler, MIMLEvaluator, MIMLGlocal
+from spark_miml.ml import MIMLKNN, BagAssembler, MIMLEvaluator, MIMLGlocal, MIMLGlocalModel
 from tests.cli.conftest import run  # noqa: F401
 from tests.events.samples import bags_and_labels, frame, is_loss, orders
 from tests.ml.conftest import in_process, no_jobs  # noqa: F401
@@ -45,6 +45,13 @@ def test_the_assembler_makes_structs_in_time_order_with_their_info(bags):
         assert [info.number for info in row.instanceInfo] == own.index.tolist()
         assert [order.kind for order in row.bag] == own.kind.tolist()
         assert row.age == customers.age[row.id]
+
+
+def test_a_saved_model_knows_how_its_bags_were_gathered(model, tmp_path):
+    model.save(str(tmp_path / "model"))
+    assembly = MIMLGlocalModel.load(str(tmp_path / "model"))._assembly
+    assert (assembly.ids, assembly.time, assembly.info) == (["id"], "at", ["number"])
+    assert assembly.features == {"at": "timestamp", "kind": "text", "amount": "number", "online": "boolean"}
 
 
 def test_rows_must_agree_on_a_kept_column(spark):

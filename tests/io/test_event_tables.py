@@ -39,6 +39,13 @@ def test_events_keep_their_types_and_their_nulls(read, suffix):
     assert ordered["instanceInfo"][0] == [{"event": 13}, {"event": 11}]
 
 
+def test_instances_of_one_place_in_the_order_are_sorted_by_their_values(read):
+    rows = ["a,10,x,1.5", "a,9,y,2.5", "b,9,x,1.5", "a,9,x,7.5", "a,9,,3.5", "a,9,x,", "a,9,x,-1.5"]
+    found = read(write("a.csv", "\n".join(["id,step,kind,amount", *rows])), order_col="step")
+    expected = [(None, 3.5), ("x", None), ("x", -1.5), ("x", 7.5), ("y", 2.5), ("x", 1.5)]
+    assert [tuple(event.values()) for event in found["bag"][0]] == expected
+
+
 def test_a_gap_far_down_makes_records_and_a_stray_word_an_error(read, caplog):
     rows = pa.table({"id": [1] * 6000, "x": [0.5] * 5999 + [None]})
     with caplog.at_level(logging.WARNING, "spark_miml"):

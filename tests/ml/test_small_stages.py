@@ -83,7 +83,7 @@ def test_the_assembler_orders_instances_and_carries_labels(spark):
         ("7", [[7, 0, 9]], None),
     ]
     plain = BagAssembler(inputCols=["x.1", "t"], bagCol="b", labelCol="").transform(df)
-    assert plain.schema["b"].metadata == {"featureNames": ["x.1", "t"]}
+    assert plain.schema["b"].metadata["featureNames"] == ["x.1", "t"]
     assert sorted(map(tuple, plain.collect())) == [("007", [[1, 2], [4, 1]]), ("7", [[7, 1]])]
     with pytest.raises(InputError, match="no feature columns"):
         BagAssembler().transform(df.select("id", "labels"))

@@ -22,7 +22,7 @@ from spark_miml.io.schema.cells import TOTAL, numbers_of, swap_marks
 from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, Header, is_index, items_of
 from spark_miml.io.schema.features import Features, NumberColumns, RecordColumns
 from spark_miml.io.schema.instances import read_instances
-from spark_miml.io.schema.layout import SAMPLE_ROWS, Dialect, InstanceLayout, instance_layout
+from spark_miml.io.schema.layout import SAMPLE_ROWS, Dialect, InstanceLayout, following, instance_layout
 from spark_miml.io.schema.options import ReadOptions, listed, option_name
 
 log = logging.getLogger("spark_miml")
@@ -39,6 +39,7 @@ def read(inputs: InputFiles, options: ReadOptions, executor: Executor) -> BagTab
     text = decode(head, name, options.encoding, complete, warn=False)  # the executor warns
     dialect, sample = delimited.sniff(text, complete, name, options, _named_columns(options))
     header = dialect.columns(name)
+    options = following(options, header)
     if _is_file_for_each_bag(inputs, header, options):
         level = logging.INFO if options.labels else logging.WARNING
         log.log(level, f"{inputs.path}: no column names the bag, so each file is taken as one bag.")

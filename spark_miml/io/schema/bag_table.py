@@ -11,6 +11,7 @@ from scipy import sparse
 from spark_miml.core.data.bags import EMPTY, NULL, offsets_of
 from spark_miml.io.arrow import BagColumn, faults_at_width, lists, owners, to_numpy, unpack_lists
 from spark_miml.io.frame import PLACE, Frame, LocalFrame
+from spark_miml.io.schema.assembly import Assembly
 from spark_miml.io.schema.cells import is_list, is_numeric
 
 ID, BAG, LABELS_COL, UNKNOWN_COL = "id", "bag", "labels", "unknownLabels"
@@ -46,6 +47,7 @@ class BagMetadata:
     bag_columns: Sequence[str] = ()  # otherwise these are, beside the usual ones
     subject_name: str | None = None  # the column that names the bag's subject
     first_index: int | None = None  # of index:value rows
+    assembly: Assembly | None = None  # if the bags were gathered from rows
 
 
 @dataclass(frozen=True)

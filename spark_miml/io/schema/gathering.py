@@ -1,6 +1,7 @@
 """Rows that share an id become one bag."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,17 @@ from spark_miml.core.data.bags import offsets_of, take_runs
 from spark_miml.errors import InputError
 from spark_miml.io.arrow import lists, to_numpy, unpack_lists
 from spark_miml.io.frame import PLACE, LineError, Locate, Place
-from spark_miml.io.schema.bag_table import ID, LABELS_COL, ORDER, PER_INSTANCE, RANK, UNKNOWN_COL
+from spark_miml.io.schema.bag_table import (
+    BAG,
+    ID,
+    LABELS_COL,
+    ORDER,
+    PER_INSTANCE,
+    RANK,
+    UNKNOWN_COL,
+    is_vector,
+)
+from spark_miml.io.schema.cells import is_list
 from spark_miml.io.schema.options import option_name, short_repr
 
 
@@ -79,21 +90,65 @@ def _codes(column: pa.ChunkedArray) -> np.ndarray:
     return to_numpy(pc.dictionary_encode(values, null_encoding="encode").indices)
 
 
+def _instance_lists(rows: pa.Table) -> tuple[dict[str, pa.Array], np.ndarray]:
+    """The entries of each PER_INSTANCE column, and each row's offsets into them."""
+    names = [name for name in PER_INSTANCE if name in rows.column_names]
+    unpacked = [unpack_lists(rows[name].combine_chunks()) for name in names]
+    offsets = unpacked[0][1] if unpacked else np.zeros(len(rows) + 1, np.int64)
+    return {name: items for name, (items, _) in zip(names, unpacked, strict=True)}, offsets
+
+
 def _joined_lists(rows: pa.Table, bag_of: np.ndarray) -> dict[str, pa.Array]:
-    unpacked = {
-        name: unpack_lists(rows[name].combine_chunks()) for name in PER_INSTANCE if name in rows.column_names
-    }
-    if not unpacked:
-        return {}
-    offsets = next(iter(unpacked.values()))[1]
-    owner = np.repeat(bag_of, np.diff(offsets))
-    if ORDER in unpacked:
-        keys = pa.table({ID: owner, RANK: unpacked[RANK][0], ORDER: unpacked[ORDER][0]})
-        order = pc.sort_indices(keys, [(key, "ascending") for key in keys.column_names])
+    entries, offsets = _instance_lists(rows)
+    order = take_runs(offsets, np.argsort(bag_of, kind="stable"))[0]
+    offsets = offsets_of(np.bincount(np.repeat(bag_of, np.diff(offsets)), minlength=bag_of.max() + 1))
+    return {name: lists(items.take(order), offsets) for name, items in entries.items()}
+
+
+def sorted_within_bags(bags: pa.Table, time: str | None) -> pa.Table:
+    """Each bag's instances by ORDER, or else by the field `time`; equal ones by their values.
+
+    Nulls come first, as they do when `BagAssembler` sorts in Spark SQL.
+    """
+    entries, offsets = _instance_lists(bags)
+    keys = [entries[RANK], entries[ORDER]] if ORDER in entries else [entries[BAG].field(time)] if time else []
+    order = np.arange(offsets[-1])
+    # Instances that are equal so far form a run. Each key sorts only the runs that are left, and splits them.
+    runs = np.repeat(np.arange(len(bags)), np.diff(offsets))
+    tied = np.arange(len(order))
+    for key in chain(keys, _scalar_columns(entries[BAG])):
+        is_like_next = runs[1:] == runs[:-1]
+        in_a_run = np.append(is_like_next, False) | np.append(False, is_like_next)
+        if not in_a_run.any():
+            break
+        tied, runs = tied[in_a_run], runs[in_a_run]
+        ranks = _ranks(key.take(order[tied]))
+        by_key = np.lexsort([ranks, runs])
+        order[tied], ranks = order[tied][by_key], ranks[by_key]
+        runs = np.cumsum(np.append(0, (np.diff(runs) != 0) | (np.diff(ranks) != 0)))
+    for name, items in entries.items():
+        bags = bags.set_column(bags.column_names.index(name), name, lists(items.take(order), offsets))
+    return bags
+
+
+def _scalar_columns(values: pa.Array) -> Iterator[pa.Array]:
+    """Each field of records, and each position of arrays. Sparse vectors have too many to compare."""
+    if is_list(values.type):
+        items, offsets = unpack_lists(values)
+        sizes = np.diff(offsets)
+        for at in range(sizes.max(initial=0)):
+            yield items.take(pa.array(offsets[:-1] + at, mask=sizes <= at))
+    elif pa.types.is_struct(values.type):
+        for field in () if is_vector(values.type) else values.flatten():
+            yield from _scalar_columns(field)
     else:
-        order = take_runs(offsets, np.argsort(bag_of, kind="stable"))[0]
-    offsets = offsets_of(np.bincount(owner, minlength=bag_of.max() + 1))
-    return {name: lists(items.take(order), offsets) for name, (items, _) in unpacked.items()}
+        yield values
+
+
+def _ranks(values: pa.Array) -> np.ndarray:
+    """Equal values have equal ranks, and nulls the lowest."""
+    ranks = to_numpy(pc.rank(values, tiebreaker="dense")).astype(np.int64)
+    return np.where(to_numpy(values.is_null()), -1, ranks)
 
 
 def _merged_labels(

@@ -26,7 +26,7 @@ from spark_miml.io.schema.cells import is_text
 from spark_miml.io.schema.columns import ID_JOINER
 from spark_miml.io.schema.features import NumberColumns, PairColumn
 from spark_miml.io.schema.fields import cells_of, clean_texts
-from spark_miml.io.schema.gathering import gather
+from spark_miml.io.schema.gathering import gather, sorted_within_bags
 from spark_miml.io.schema.labels import LABELS, MOST_LABELS, check_labels
 from spark_miml.io.schema.layout import InstanceLayout
 from spark_miml.io.schema.options import ReadOptions, option_name, short_repr
@@ -53,6 +53,10 @@ def read_instances(
 
     def gathered(tables: Tables) -> Tables:
         return (gather(table, union, names, agreeing) for table in tables)
+
+    def in_order(tables: Tables) -> Tables:
+        time = layout.metadata.assembly.time if layout.metadata.assembly else None
+        return (sorted_within_bags(table, time) for table in tables)
 
     def pieces(layout: InstanceLayout) -> Frame:
         """A row for each bag of each batch, so that the shuffle moves few rows."""
@@ -82,7 +86,11 @@ def read_instances(
         layout = replace(layout, features=layout.features.as_record())
     bags = pieces(layout)
     if not whole_bags:
-        bags = bags.grouped(ID).map(gathered, bags.schema).in_file_order()
+        bags = bags.grouped(ID).map(gathered, bags.schema)
+    if layout.order is not None or options.always_sorted:
+        bags = bags.map(in_order, bags.schema)
+    if options.in_order and not whole_bags:
+        bags = bags.in_file_order()
     dropped = {RANK, _GAPS, *PLACE} | (set() if any(unknown for _, unknown, _ in surveys) else {UNKNOWN_COL})
     ids = cells.map(
         lambda tables: (pa.table({ID: pc.unique(_ids(table, layout))}) for table in _joined(tables)),
@@ -173,6 +181,8 @@ def _parse(table: pa.Table, layout: InstanceLayout, strict: bool) -> pa.Table:
     try:
         if layout.labels:
             labels, unknown = layout.labels.parse(table, np.arange(len(table)))
+        if layout.unknown:
+            unknown = layout.unknown.parse(table, np.arange(len(table)))[0].fill_null([])
     except LineError as error:
         raise _fault(
             table, error.line, f"{error.cause} (bag {short_repr(ids[error.line].as_py())})"

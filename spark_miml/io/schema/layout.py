@@ -3,12 +3,22 @@
 import logging
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 
 from spark_miml.errors import InputError
-from spark_miml.io.schema.bag_table import BAG, ID, BagMetadata, holds_records, is_instance_type, spare_name
+from spark_miml.io.schema.assembly import Assembly, time_among
+from spark_miml.io.schema.bag_table import (
+    BAG,
+    ID,
+    UNKNOWN_COL,
+    BagMetadata,
+    holds_records,
+    is_instance_type,
+    spare_name,
+)
 from spark_miml.io.schema.cells import is_list
 from spark_miml.io.schema.columns import (
     ID_JOINER,
@@ -22,6 +32,7 @@ from spark_miml.io.schema.columns import (
 )
 from spark_miml.io.schema.feature_choice import TableSample, feature_parser, find_features, info_parser
 from spark_miml.io.schema.features import Features, NumberColumns, RecordColumns
+from spark_miml.io.schema.fields import type_word
 from spark_miml.io.schema.labels import LabelColumns, distinct, holds_flags, label_columns
 from spark_miml.io.schema.options import ReadOptions, listed, option_name
 
@@ -61,6 +72,7 @@ class InstanceLayout:
     features: Features
     info: RecordColumns | None
     labels: LabelColumns | None
+    unknown: LabelColumns | None  # a column that lists the labels that nobody checked
     carried: Mapping[int, str]
     agreeing: Mapping[str, str]  # carried columns that have one value in a bag, and the advice if not
     from_text: bool
@@ -94,6 +106,28 @@ def _holds_bags(kind: pa.DataType) -> bool:
     return is_list(kind) and is_instance_type(kind.value_type)
 
 
+def following(options: ReadOptions, header: Header) -> ReadOptions:
+    """`options`, where those that are not given name the model's columns, if the table has them."""
+    if (assembly := options.assembly) is None or not header.named:
+        return options
+    ignored = header.many(options.ignore_cols, "ignore_cols")
+
+    def present(*names: str | None) -> list[str]:
+        return [name for name in names if name and header.find(name) not in (None, *ignored)]
+
+    saved: dict[str, Any] = {
+        "id_col": present(*assembly.ids) == list(assembly.ids) and assembly.ids,
+        "order_col": present(assembly.order) and assembly.order,
+        "info_cols": present(*assembly.info),
+        "label_cols": not options.labels and present(assembly.labels),
+        "subject_col": present(assembly.subject) and assembly.subject,
+    }
+    open_options = {name: value for name, value in saved.items() if value and getattr(options, name) is None}
+    if "label_cols" in open_options and options.model_has_classes and options.label_sep is None:
+        open_options["label_sep"] = ""
+    return replace(options, **open_options)
+
+
 def instance_layout(
     header: Header,
     rows: pa.Table,
@@ -106,7 +140,7 @@ def instance_layout(
 
     With `file_ids`, the ids are in a column of `rows` that follows those of the header.
     """
-    path, names = header.path, header.names
+    path, names, options = header.path, header.names, following(options, header)
     sample = TableSample(header, rows, dialect.sep if dialect else None, options)
     ids = [len(names)] if file_ids else id_columns(header, options)
     order = None if options.order_col is None else header.one(options.order_col, "order_col")
@@ -130,6 +164,11 @@ def instance_layout(
     if not settled:
         chosen, settled = marked, no_others
     labels = label_columns(header, rows, chosen, options, len(_first_rows(rows, ids))) if chosen else None
+    unchecked = header.find((options.assembly and options.assembly.unknown_labels) or UNKNOWN_COL)
+    unknown = None
+    if labels and labels.names is None and unchecked is not None and unchecked in free:
+        unknown = label_columns(header, rows, {unchecked: UNKNOWN_COL}, options)
+        free.remove(unchecked)
     if options.label_sep and not chosen and not options.labels:
         raise InputError(
             f"{path}: name the column that {option_name('label_sep')} splits with"
@@ -160,6 +199,14 @@ def instance_layout(
     agreeing = {carried[at]: f"Their ids are alike once joined by {ID_JOINER!r}. Rename one." for at in parts}
     if subject is not None:
         agreeing[carried[subject]] = SUBJECT_ADVICE
+    types = _feature_types(parser, features)
+    assembly = Assembly(
+        ids=[] if file_ids else [names[at] for at in ids],
+        order=(order_name := None if order is None else features.get(order, names[order])),
+        time=time_among(types, order_name),
+        features=types,
+        info=list(info.values()),
+    )
     metadata = BagMetadata(
         feature_names=list(features.values())
         if header.named and isinstance(parser, NumberColumns | RecordColumns)
@@ -171,11 +218,28 @@ def instance_layout(
         labelled=labels is not None,
         bag_columns=[carried[at] for at in parts],
         subject_name=None if subject is None else carried[subject],
+        assembly=assembly if header.named else None,
     )
     records = info_parser(sample, info, parser.numbers) if info else None
     return InstanceLayout(
-        [*names, ID], ids, order, parser, records, labels, carried, agreeing, dialect is not None, metadata
+        [*names, ID],
+        ids,
+        order,
+        parser,
+        records,
+        labels,
+        unknown,
+        carried,
+        agreeing,
+        dialect is not None,
+        metadata,
     )
+
+
+def _feature_types(parser: Features, features: Mapping[int, str]) -> dict[str, str]:
+    if isinstance(parser, RecordColumns):
+        return {field.name: type_word(field.type) for field in parser.fields.values()}
+    return dict.fromkeys(features.values(), "number" if isinstance(parser, NumberColumns) else "embedding")
 
 
 def id_columns(header: Header, options: ReadOptions) -> list[int]:

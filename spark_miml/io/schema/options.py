@@ -10,6 +10,7 @@ from numbers import Integral
 from typing import Any
 
 from spark_miml.errors import InputError, suggestion
+from spark_miml.io.schema.assembly import Assembly
 
 Column = str | int
 Columns = str | int | Sequence[Column]
@@ -58,15 +59,19 @@ class ReadOptions:
     )
     # What the command line knows besides. A model settles which columns are features and labels, and how they
     # are read. Columns to carry into the output are not features, nor are the bag's own that a filter names.
+    assembly: Assembly | None = None  # the model's, for whatever the options above leave open
     model_features: Sequence[str] = ()
     model_texts: Sequence[str] = ()
     model_types: Mapping[str, str] = field(default_factory=dict)  # by feature, as `type_word` names them
-    model_date_formats: Mapping[str, str] = field(default_factory=dict)  # by feature, as in training
+    model_formats: Mapping[str, str] = field(default_factory=dict)  # how dates and money were written
     bag_features: Sequence[str] = ()  # features too if the instances' table has them, and not the label file
     model_labels: Sequence[str] = ()
+    model_has_classes: bool = False  # one for each bag
     model_width: int | None = None
     model_first_index: int | None = None
     numbers_only: bool = False
+    always_sorted: bool = False  # as `BagAssembler` does, by time and values where there is no order column
+    in_order: bool = True  # whether the bags must come in file order, which costs Spark a sort
     carried: Sequence[str] = ()
     where: str | None = None
     labels_elsewhere: Sequence[str] = ()  # the columns of the label file that may hold labels

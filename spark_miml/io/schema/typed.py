@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from spark_miml.errors import InputError
 from spark_miml.io.frame import Frame, LineError, LocalFrame, Tables
+from spark_miml.io.schema.assembly import ASSEMBLY, Assembly
 from spark_miml.io.schema.bag_table import (
     BAG,
     FEATURE_NAMES,
@@ -104,6 +105,7 @@ def _read_bags(table: TypedTable, header: Header, bag: int, options: ReadOptions
         own_columns=True,
         subject_name=None if subject is None else kept.get(subject),
         first_index=declared.get(FIRST_INDEX),
+        assembly=Assembly.from_json(declared.get(ASSEMBLY)),
     )
     return BagTable(
         _with_parsed_labels(rows, kept, list(chosen), parser) if parser else rows.select(kept.items()),

@@ -13,6 +13,7 @@ from spark_miml.errors import InputError
 from spark_miml.io.formats.table import FORMATS, check_options, checked_format, suffix_format
 from spark_miml.io.frame import LocalFrame
 from spark_miml.io.reading import Open, labelled_bags, open_files
+from spark_miml.io.schema.assembly import ASSEMBLY
 from spark_miml.io.schema.bag_table import (
     BAG,
     FEATURE_NAMES,
@@ -30,7 +31,7 @@ from spark_miml.io.schema.bag_table import (
 from spark_miml.io.schema.options import ReadOptions, listed, option_name
 from spark_miml.io.schema.subjects import combined
 from spark_miml.io.spark.executor import SparkExecutor, SparkFrame
-from spark_miml.io.spark.frames import column, is_connect, with_names
+from spark_miml.io.spark.frames import column, is_connect
 from spark_miml.io.spark.parquet import partition_columns, read_over_connect
 
 
@@ -80,15 +81,8 @@ def read_bags(
     return open_path(spark, os.fspath(path), format, ReadOptions.of(options)).bags
 
 
-def open_path(
-    spark: SparkSession,
-    path: str,
-    format: str | None,
-    options: ReadOptions,
-    in_order: bool = True,
-) -> Source:
-    """Without `in_order`, a folder of Parquet files is read in whatever order Spark likes."""
-    executor = SparkExecutor(spark, in_order)
+def open_path(spark: SparkSession, path: str, format: str | None, options: ReadOptions) -> Source:
+    executor = SparkExecutor(spark, options.in_order)
     if not is_connect(spark):
         return _bags(partial(open_files, executor, path, format), executor, path, options)
     if (checked_format(format, FORMATS) if format else suffix_format(path) or "parquet") != "parquet":
@@ -150,13 +144,17 @@ def _finish(df: DataFrame, metadata: BagMetadata) -> Source:
     if LABELS_COL not in df.columns:
         df = df.withColumn(LABELS_COL, F.lit(None).cast("array<string>"))
     df = df.select([column(name) for name in sorted(df.columns, key=_rank)])
-    if metadata.first_index is not None:
-        df = df.withMetadata(BAG, df.schema[BAG].metadata | {FIRST_INDEX: metadata.first_index})
-    declared = {
-        BAG: (FEATURE_NAMES, metadata.feature_names),
-        LABELS_COL: (LABEL_NAMES_KEY, metadata.label_names),
+    assembly = metadata.assembly and replace(metadata.assembly, bag_columns=metadata.bag_columns)
+    about_bags: dict[str, Any] = {
+        FEATURE_NAMES: None if metadata.feature_names is None else list(metadata.feature_names),
+        FIRST_INDEX: metadata.first_index,
+        ASSEMBLY: assembly and assembly.to_json(),
     }
-    return Source(with_names(df, declared), replace(metadata, labelled=labelled))
+    about_labels = {LABEL_NAMES_KEY: None if metadata.label_names is None else list(metadata.label_names)}
+    for name, entries in {BAG: about_bags, LABELS_COL: about_labels}.items():
+        known = {key: value for key, value in entries.items() if value is not None}
+        df = df.withMetadata(name, df.schema[name].metadata | known)
+    return Source(df, replace(metadata, labelled=labelled))
 
 
 def _rank(name: str) -> int:

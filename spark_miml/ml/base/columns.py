@@ -14,6 +14,7 @@ from spark_miml.core.data.form import positions_by_name
 from spark_miml.core.data.schema import Schema
 from spark_miml.core.rules import label_text
 from spark_miml.errors import InputError, suggestion
+from spark_miml.io.schema.assembly import ASSEMBLY, Assembly
 from spark_miml.io.schema.bag_table import FEATURE_NAMES, FIRST_INDEX
 from spark_miml.io.spark.frames import column
 
@@ -72,6 +73,7 @@ class Input:
     medoid_distances: bool = False
     first_index: int | None = None  # if the bags were read from index:value pairs
     schema: Schema | None = None  # of an event table
+    assembly: Assembly | None = None
 
     def require_first_index(self, first_index: int | None) -> None:
         if None not in (first_index, self.first_index) and first_index != self.first_index:
@@ -107,6 +109,10 @@ def instance_fields(df: DataFrame, name: str) -> list[T.StructField]:
     return instance.fields if isinstance(instance, T.StructType) else []
 
 
+def assembly_of(bag: T.StructField) -> Assembly | None:
+    return Assembly.from_json(bag.metadata.get(ASSEMBLY))
+
+
 def _numeric_structs(bag: T.StructField, fields: list[T.StructField], wanted: Sequence[str] | None) -> Input:
     fields = [found for found in fields if not wanted or found.name in wanted]
     positions_by_name(wanted or [], [found.name for found in fields], "The bags lack the model's feature")
@@ -114,7 +120,8 @@ def _numeric_structs(bag: T.StructField, fields: list[T.StructField], wanted: Se
         if not isinstance(found.dataType, T.NumericType | T.BooleanType):
             raise wrong_type(found, "number")
     values = F.transform(column(bag.name), lambda row: F.array(*(row[f.name].cast("double") for f in fields)))
-    return Input(values, T.ArrayType(T.ArrayType(T.DoubleType())), True, [found.name for found in fields])
+    names = [found.name for found in fields]
+    return Input(values, T.ArrayType(T.ArrayType(T.DoubleType())), True, names, assembly=assembly_of(bag))
 
 
 def bag_input(df: DataFrame, name: str, wanted: Sequence[str] | None = None) -> Input:
@@ -136,6 +143,7 @@ def bag_input(df: DataFrame, name: str, wanted: Sequence[str] | None = None) -> 
         True,
         found.metadata.get(FEATURE_NAMES),
         first_index=found.metadata.get(FIRST_INDEX),
+        assembly=assembly_of(found),
     )
 
 

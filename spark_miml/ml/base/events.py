@@ -25,7 +25,16 @@ from spark_miml.core.data.schema import (
 )
 from spark_miml.errors import InputError, suggestion
 from spark_miml.io.event_columns import ARRAYS, OF_THE_BAG
-from spark_miml.ml.base.columns import Input, as_vector, bag_input, column, field, find, instance_fields
+from spark_miml.ml.base.columns import (
+    Input,
+    as_vector,
+    assembly_of,
+    bag_input,
+    column,
+    field,
+    find,
+    instance_fields,
+)
 from spark_miml.rdd.training.workers import collect
 
 _ROWS_FOR_A_WIDTH = 1000
@@ -131,6 +140,7 @@ def _events(df: DataFrame, bag_col: str, schema: Schema, in_the_row: Sequence[st
         None,
         first_index=arrays.first_index if arrays else None,
         schema=schema,
+        assembly=assembly_of(field(df, bag_col, "array<struct>")),
     )
 
 

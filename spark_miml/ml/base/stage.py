@@ -18,6 +18,7 @@ from spark_miml.core.data.dataset import Dataset
 from spark_miml.core.data.form import Form
 from spark_miml.core.state import from_state, to_state
 from spark_miml.errors import InputError
+from spark_miml.io.schema.assembly import ASSEMBLY, Assembly
 from spark_miml.io.spark.unions import with_unions_aligned
 from spark_miml.ml.base.columns import Input, as_text, bag_input, require_free
 from spark_miml.ml.base.events import with_widths
@@ -70,6 +71,7 @@ class BaseModel(RowStage, Model, Generic[L]):
 
     _state: L | None = None
     _first_index: int | None = None
+    _assembly: Assembly | None = None
 
     @property
     def _learned(self) -> L:
@@ -104,11 +106,12 @@ class BaseModel(RowStage, Model, Generic[L]):
             "model": to_state(self._learned),
             "featureNames": self._feature_names,
             "firstIndex": self._first_index,
+            ASSEMBLY: self._assembly and self._assembly.to_json(),
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._state, self._feature_names = from_state(state["model"]), state["featureNames"]
-        self._first_index = state.get("firstIndex")
+        self._first_index, self._assembly = state.get("firstIndex"), Assembly.from_json(state.get(ASSEMBLY))
 
     def _add_columns(
         self,
@@ -178,14 +181,15 @@ class BaseEstimator(RowStage, Estimator[M]):
     def _model(self, df: DataFrame, learned: Learned) -> M:
         model = self._model_class()()
         model._resetUid(self.uid)  # as in Spark, so that the estimator's params address the model too
-        names = self._input(df).feature_names
+        source = self._input(df)
+        names = source.feature_names
         model._state, model._feature_names = (
             learned,
             names if names and len(names) == learned.form.input_width else None,
         )
         if schema := learned.form.schema:
             model._feature_names = list(schema.names)
-        model._first_index = self._input(df).first_index
+        model._first_index, model._assembly = source.first_index, source.assembly
         return self._copyValues(model)
 
 
