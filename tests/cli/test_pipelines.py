@@ -85,7 +85,9 @@ def test_a_model_remembers_the_columns_of_its_ids_and_of_its_order(run, rows):
     run("explain", "--input", "rows.csv", "--model", "model", "--output", "told.csv", *flags)
     rows[::-1].to_csv("reversed.csv", index=False)
     run("explain", "--input", "reversed.csv", "--model", "model", "--output", "remembered.csv")
-    told, remembered = (sorted(pd.read_csv(name).round(6).values.tolist()) for name in ("told.csv", "remembered.csv"))
+    told, remembered = (
+        sorted(pd.read_csv(name).round(6).values.tolist()) for name in ("told.csv", "remembered.csv")
+    )
     assert told == remembered
 
 

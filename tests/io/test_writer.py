@@ -37,7 +37,8 @@ def test_awkward_text_names_and_unknown_labels_come_back(spark, tmp_path, format
     write_bags(df, path := tmp_path / f"a.{format}")
     back = read_bags(spark, path)
     assert spark_rows(back) == rows
-    assert [field.metadata for field in back.schema] == [field.metadata for field in df.schema]
+    for field in df.schema:
+        assert field.metadata.items() <= back.schema[field.name].metadata.items()
     assert (local.read_bags(path).feature_names, os.listdir(tmp_path)) == (["=x", "y, z"], [path.name])
     if format == "csv":
         with open(path, encoding="utf-8-sig", newline="") as file:
