@@ -1,3 +1,4 @@
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -6,8 +7,12 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+ROOT = Path(__file__).parents[1]
+
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 os.environ["PYSPARK_PYTHON"] = sys.executable
+# Spark's workers import the tests' own modules too.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and Spark needs the other cores
 threadpool_limits(int(os.environ["OPENBLAS_NUM_THREADS"]))  # a plugin may have loaded numpy already
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -31,7 +36,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def data_dir():
-    path = Path(os.environ.get("MIML_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    path = Path(os.environ.get("MIML_DATA", ROOT.parent / "shared" / "data"))
     if not path.is_dir():
         pytest.skip("the public data sets are absent: set MIML_DATA to their folder")
     return path
@@ -41,7 +46,7 @@ def data_dir():
 def spark(tmp_path_factory):
     from pyspark.sql import SparkSession
 
-    session = (
+    builder = (
         SparkSession.builder.master("local[2]")
         .config("spark.driver.host", "127.0.0.1")
         .config("spark.driver.bindAddress", "127.0.0.1")
@@ -52,8 +57,10 @@ def spark(tmp_path_factory):
         .config("spark.sql.shuffle.partitions", "2")
         .config("spark.local.dir", str(tmp_path_factory.mktemp("scratch")))
         .config("spark.sql.warehouse.dir", str(tmp_path_factory.mktemp("warehouse")))
-        .getOrCreate()
     )
+    # Spark takes a relative path from where its JVM started, which must not be the checkout.
+    with contextlib.chdir(tmp_path_factory.mktemp("jvm")):
+        session = builder.getOrCreate()
     session.sparkContext.setLogLevel("OFF")
     yield session
     session.stop()

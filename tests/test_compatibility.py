@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pyspark.ml import PipelineModel
 
 from spark_miml import InputError, local, ml
 from spark_miml.io.storage.model_format import FORMAT_VERSION
-from tests.fixtures.make import kinds, outputs
+from tests.fixtures.make import kinds, outputs, pipeline_outputs
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -35,6 +36,12 @@ def test_models_of_event_tables_and_of_words_score_as_they_did(name):
     found = outputs(local.load_model(folder / name), kinds()[name][0])
     for key, values in json.loads((folder / f"{name}.json").read_text()).items():
         np.testing.assert_allclose(found[key], values, rtol=0, atol=1e-5)
+
+
+def test_a_pipeline_on_raw_rows_scores_as_it_did(spark):
+    folder = FIXTURES / "format-3-kinds"
+    found = pipeline_outputs(spark, PipelineModel.load(str(folder / "pipeline")))
+    np.testing.assert_allclose(found, json.loads((folder / "pipeline.json").read_text()), rtol=0, atol=1e-5)
 
 
 def test_a_format_1_model_keeps_its_rule_and_survives_being_saved_again(tmp_path):
@@ -62,6 +69,13 @@ def test_pickled_estimators_open(version):
     assert estimator.classes_.tolist() == list("dacb")
     np.testing.assert_allclose(estimator.decision_function(saved["bags"]), saved["scores"], atol=tolerance)
     assert estimator.predict(saved["bags"]).tolist() == saved["predictions"]
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+def test_a_pickled_model_of_events_opens():
+    estimator = pickle.loads((FIXTURES / "pickles/events-3.pickle").read_bytes())
+    expected = json.loads((FIXTURES / "format-3-kinds/events.json").read_text())["probabilities"]
+    np.testing.assert_allclose(estimator.predict_proba(kinds()["events"][0][:3]), expected, rtol=0, atol=1e-5)
 
 
 def test_a_pickle_names_no_class_of_ours_but_the_estimator():
