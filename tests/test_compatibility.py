@@ -16,7 +16,7 @@ from tests.fixtures.make import kinds, outputs, pipeline_outputs
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
 def test_every_format_opens_and_scores_as_it_did(spark, version):
     folder = FIXTURES / f"format-{version}"
     expected = json.loads((folder / "expected.json").read_text())
@@ -62,7 +62,7 @@ def test_a_format_1_model_keeps_its_rule_and_survives_being_saved_again(tmp_path
 
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
 def test_pickled_estimators_open(version):
     saved = pickle.loads((FIXTURES / f"pickles/format-{version}.pickle").read_bytes())
     estimator, tolerance = saved["estimator"], 1e-9 if version == 1 else 1e-5

@@ -9,10 +9,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from spark_miml.core.data.bags import Bags, singletons
+from spark_miml.core.data.bags import Bags
 from spark_miml.core.data.dataset import Workers
-from spark_miml.core.data.form import Form
-from spark_miml.core.distances import kernel_name
+from spark_miml.core.data.form import Form, in_pieces
+from spark_miml.core.heads.groups import Groups
+from spark_miml.core.heads.mix import Mix
+from spark_miml.core.heads.view import Batch
 from spark_miml.core.outputs.calibration import Calibration
 from spark_miml.core.outputs.completion import Completion
 from spark_miml.core.outputs.explanation import highest, scores_without
@@ -22,9 +24,6 @@ from spark_miml.core.outputs.parts import in_parts
 from spark_miml.core.outputs.task import Task
 from spark_miml.core.state import saved
 from spark_miml.core.summary import Summary
-from spark_miml.core.views.groups import Groups
-from spark_miml.core.views.mix import Mix
-from spark_miml.core.views.preparation import Preparation
 from spark_miml.errors import InputError
 
 
@@ -35,8 +34,8 @@ class Scorer(Protocol):
     def values_per_bag(self) -> int:
         """About how many numbers scoring holds for one bag."""
 
-    def __call__(self, bags: Bags) -> np.ndarray:
-        """Bags × labels, for bags in the model's form. A score of 0 is the border between yes and no."""
+    def __call__(self, batch: Batch) -> np.ndarray:
+        """Bags × labels. A score of 0 is the border between yes and no."""
 
 
 @saved("model")
@@ -58,23 +57,11 @@ class Model:
     instance_scorer: Mix | None = None  # the scorer, made fast for bags of one instance
     novelty: Novelty | None = None
 
-    @staticmethod
-    def of(preparation: Preparation, scorer: Scorer, facts: dict[str, Any], **parts: Any) -> Model:
-        """`facts` are further fields of the summary, and `parts` of the model."""
-        counts, surveyed = preparation.counts, preparation.surveyed
-        summary = Summary(
-            counts.rows,
-            counts.labelled_rows,
-            surveyed.data.skipped,
-            dict(preparation.workers.seconds),
-            sorted(surveyed.survey.kernels | {kernel_name()}),
-            **{"scaling": preparation.scaler.scaling, "scalingScores": preparation.scaling_errors, **facts},
-        )
-        if preparation.encoder:
-            summary = replace(summary, columns=preparation.encoder.description())
-        labels = list(surveyed.data.labels)
-        min_labels = int(counts.without_label == 0 and len(labels) > 1)
-        return Model(labels, min_labels, preparation.form, scorer, summary, preparation.one_class, **parts)
+    @property
+    def mix(self) -> Mix:
+        """The scorer, unless the model is a baseline's."""
+        assert isinstance(self.scorer, Mix)
+        return self.scorer
 
     @property
     def task(self) -> Task:
@@ -87,15 +74,27 @@ class Model:
         return self._whole(bags, workers)
 
     def _whole(self, bags: Bags, workers: Workers | None) -> np.ndarray:
-        return self.form.in_pieces(self.scorer, bags, self.scorer.values_per_bag + len(self.labels), workers)
+        def score(piece: Bags) -> np.ndarray:
+            return self.scorer(Batch(self.form.arranged(piece)[0], self.form))
+
+        return in_pieces(
+            score, bags, self.form.values(bags) + self.scorer.values_per_bag + len(self.labels), workers
+        )
 
     def probabilities(self, bags: Bags, workers: Workers | None = None) -> np.ndarray:
         return self.task.probabilities(self.scores(bags, workers))
 
     def instance_scores(self, bags: Bags, workers: Workers | None = None) -> np.ndarray:
-        """Instances × labels: what each instance would score as a bag of its own, or an estimate of that."""
-        alone = replace(self, scorer=self.instance_scorer or self.scorer)
-        return alone._whole(singletons(bags.instances), workers)
+        """Instances × labels: what each instance would score as a bag of its own, or an estimate of that.
+
+        It is NaN for an event that the model does not read, such as one after the cut-off.
+        """
+        read, rows = self.form.arranged(bags)
+        scores = np.full((bags.offsets[-1], len(self.labels)), np.nan)
+        if len(rows):
+            singles = read.regrouped(np.arange(len(rows)), np.ones(len(rows), np.int64), read.owners)
+            scores[rows] = replace(self, scorer=self.instance_scorer or self.scorer)._whole(singles, workers)
+        return scores
 
     def key_instances(
         self,
@@ -107,26 +106,20 @@ class Model:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Bags × labels: each key instance's position, and the drop in score without it; else -1 and NaN.
 
-        It is the instance that scores highest; in a model of format 1 or 2, the one with the largest drop.
-        Without its only instance, a bag is taken to score the label's mean. A caller that also wants the
-        `instance_scores` passes its own way to them, so that they are computed once.
+        It is the instance that scores highest. Without its only instance, a bag is taken to score the label's
+        mean. A caller that also wants the `instance_scores` passes its own way to them, so that they are
+        computed once.
         """
-        mix = self.scorer
-        assert isinstance(mix, Mix)
-        if self.instance_scorer is None:
-            columns = bags.sizes * (mix.values_per_bag + len(self.labels))
-            without_each = self.form.in_pieces(mix.without_each, bags, columns, workers)
-            keys, without = highest(bags, -without_each), np.minimum.reduceat(without_each, bags.offsets[:-1])
-        else:
-            whole = partial(self._whole, workers=workers)
-            if len(large := np.flatnonzero(bags.sizes >= 2 * (self.largest_bag or np.inf))):
-                scores = scores.copy()  # those of parts, which the loss of an instance would deal anew
-                scores[large] = whole(bags[large])
-            keys = highest(
-                bags, instance_scores() if instance_scores else self.instance_scores(bags, workers)
-            )
-            rescored = scores_without(whole, bags, keys, wanted)
-            without = np.where(bags.sizes[:, None] > 1, rescored, mix.score_of_nothing)
+        whole = partial(self._whole, workers=workers)
+        if len(large := np.flatnonzero(bags.sizes >= 2 * (self.largest_bag or np.inf))):
+            scores = (
+                scores.copy()
+            )  # they are scored whole here: removing an instance would change their parts
+            scores[large] = whole(bags[large])
+        keys = highest(bags, instance_scores() if instance_scores else self.instance_scores(bags, workers))
+        wanted = wanted & (keys >= 0)
+        rescored = scores_without(whole, bags, keys, wanted)
+        without = np.where(bags.sizes[:, None] > 1, rescored, self.mix.score_of_nothing)
         return np.where(wanted, keys, -1), np.where(wanted, scores - without, np.nan)
 
     def novelties(self, bags: Bags, workers: Workers | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -135,11 +128,11 @@ class Model:
         assert self.novelty
         form = self.form
         if form.encoder and not form.encoder.is_plain:
-            shares, positions = self.novelty(event_outlines(form, bags))
+            shares, positions = self.novelty(event_outlines(form, form.arranged(bags)[0]))
         else:
             found = form.in_pieces(outlines, bags, 0, workers)
             if form.columns is not None:  # the form drops new words, and training bags lost none of theirs
-                found[:, -1] = magnitudes(bags)
+                found[:, -1] = magnitudes(form.raw(bags).comparable() if form.encoder else bags)
             shares, positions = self.novelty(found)
             positions = positions if form.columns is None else np.append(form.columns, -1)[positions]
         if form.schema:

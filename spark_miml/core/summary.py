@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from spark_miml.core.outputs.completion import LabelCorrelations
 from spark_miml.core.state import saved
+from spark_miml.core.validation.figures import Figure
 
 _PRINTED_COLUMNS = 100
 
@@ -68,6 +69,14 @@ class Summary:
         object.__setattr__(self, "regParamScores", list(map(tuple, self.regParamScores)))
         intervals = {name: tuple(ends) for name, ends in self.heldOutIntervals.items()}
         object.__setattr__(self, "heldOutIntervals", intervals)
+
+    def with_figures(self, figures: dict[str, Figure]) -> Summary:
+        return replace(
+            self,
+            heldOutMetrics={name: figure.value for name, figure in figures.items()},
+            heldOutIntervals={name: figure.interval for name, figure in figures.items()},
+            baselineMetrics={name: figure.guessing for name, figure in figures.items()},
+        )
 
     @property
     def totalIterations(self) -> int:

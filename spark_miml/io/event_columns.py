@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from spark_miml.core.data.bags import EMPTY, NULL, Bags, offsets_of, take_runs, unusable, wrong_value
+from spark_miml.core.data.bags import NULL, offsets_of, stack_columns, take_runs, unusable, wrong_value
+from spark_miml.core.data.blocks import dense
+from spark_miml.core.data.raw import RawBags
 from spark_miml.core.data.schema import (
     BOOLEAN,
     CATEGORY,
@@ -30,7 +32,7 @@ from spark_miml.io.arrow import (
     unpack_lists,
 )
 
-ARRAYS, OF_THE_BAG = "arrays", "bag"
+ARRAYS, OF_THE_BAG, CUTOFF = "arrays", "bag", "cutoff"
 
 
 def kind_of(name: str, kind: Any) -> str | None:
@@ -95,6 +97,8 @@ class _Embeddings:
 
     def take(self, rows: np.ndarray) -> Any:
         """A null has NaN for its first number, and 0 for the rest."""
+        if not len(rows):
+            return np.zeros((0, self._width), np.float32)
         null = self._null[rows]
         if not null.any():
             return self._vectors.take(rows)
@@ -111,51 +115,61 @@ class EventColumn:
 
     They come as a struct. Its first field has each bag's size, or -1 if the bag has a null instance. Then
     each of the instances' columns is a list for each bag, unless one field, ARRAYS, has them all as a usual
-    column of bags. A field whose name starts with OF_THE_BAG has one value a bag, which every instance gets.
+    column of bags. A field whose name starts with OF_THE_BAG has one value a bag. Where the schema has an
+    `event_time`, a last field, CUTOFF, has each bag's cut-off.
     """
 
     def __init__(self, column: Any, schema: Schema) -> None:
-        given, *fields = column.flatten()
+        (_, given), *fields = zip((field.name for field in column.type), column.flatten(), strict=True)
         sizes = to_numpy(given.fill_null(0)).astype(np.int64)
         self.widths, self.nbytes = np.full(len(column), schema.width), np.zeros(len(column), np.int64)
         self.faults: dict[int, str] = {}
-        self._arrays, self._sizes = None, sizes
-        if column.type[1].name == ARRAYS:
-            self._arrays = BagColumn(fields.pop(0))
-            self.faults = faults_at_width(self._arrays, sum(schema.widths[: schema.instance_columns]))
+        self._schema, self._sizes, self._times = schema, sizes, np.full(len(column), np.nan)
+        if schema.event_time:
+            self._times = raw_values(fields.pop()[1])
+        self._arrays = BagColumn(fields.pop(0)[1]) if fields[0][0] == ARRAYS else None
+        if self._arrays is not None:
+            faults = faults_at_width(self._arrays, schema.instance_width)
+            self.faults = {row: cause for row, cause in faults.items() if sizes[row]}
             self.nbytes += self._arrays.nbytes
-        self._parts: list[tuple[_Scalars | _Embeddings, np.ndarray | None]] = []
-        for j, field in enumerate(fields, len(schema.names) - len(fields)):
-            of_the_bag = column.type[column.type.num_fields - len(schema.names) + j].name.startswith(
-                OF_THE_BAG
-            )
-            array, offsets = (field, None) if of_the_bag else unpack_lists(field)
+        self._parts: dict[int, tuple[_Scalars | _Embeddings, np.ndarray | None]] = {}
+        for j, (name, field) in enumerate(fields, len(schema.names) - len(fields)):
+            array, offsets = (field, None) if name.startswith(OF_THE_BAG) else unpack_lists(field)
             part = _Embeddings(array, schema.widths[j]) if schema.kinds[j] == EMBEDDING else _Scalars(array)
-            self._parts.append((part, offsets))
+            self._parts[j] = part, offsets
             places = np.array(list(part.faults), np.int64)
             if offsets is None:
-                self.nbytes += part.nbytes * sizes.clip(0)
+                self.nbytes += part.nbytes * sizes.clip(1)
             else:
                 self.nbytes += np.diff(offsets_of(part.nbytes)[offsets])
                 places = owners(offsets, places)
             for row, cause in zip(places.tolist(), part.faults.values(), strict=True):
                 self.faults[row] = f"{cause} in the column {schema.names[j]!r}"
+        if schema.event_time:
+            self.faults |= dict.fromkeys(np.flatnonzero(np.isnan(self._times)).tolist(), "has no cut-off")
         self.faults |= dict.fromkeys(np.flatnonzero(sizes < 0).tolist(), f"has an instance that {NULL}")
-        self.faults |= dict.fromkeys(np.flatnonzero(sizes == 0).tolist(), EMPTY)
         self.faults |= dict.fromkeys(np.flatnonzero(to_numpy(given.is_null())).tolist(), NULL)
 
-    def take(self, rows: np.ndarray) -> Bags:
-        sizes = self._sizes[rows]
-        parts = [] if self._arrays is None else [self._arrays.take(rows).instances]
-        for part, offsets in self._parts:
-            parts.append(
-                part.take(np.repeat(rows, sizes) if offsets is None else take_runs(offsets, rows)[0])
-            )
-        if any(sparse.issparse(part) for part in parts):
-            return Bags(
-                sparse.hstack(list(map(sparse.csr_array, parts)), "csr", np.float64), offsets_of(sizes)
-            )
-        return Bags(np.hstack(parts), offsets_of(sizes))
+    def take(self, rows: np.ndarray) -> RawBags:
+        schema, sizes = self._schema, self._sizes[rows]
+        events, own = [], [np.zeros((len(rows), 0), np.float32)]
+        if self._arrays is not None:
+            nothing = np.zeros((0, schema.instance_width))
+            events.append(self._arrays.take(rows[sizes > 0]).instances if sizes.any() else nothing)
+        for j, (part, offsets) in self._parts.items():
+            if j < schema.instance_columns:
+                events.append(
+                    part.take(np.repeat(rows, sizes) if offsets is None else take_runs(offsets, rows)[0])
+                )
+            elif offsets is None:
+                own.append(part.take(rows))
+            else:  # a column of the bag that is repeated in its events
+                firsts = np.full((len(rows), schema.widths[j]), np.nan)
+                firsts[sizes > 0] = dense(part.take(offsets[rows[sizes > 0]]))
+                own.append(firsts)
+        return RawBags(
+            stack_columns(events), offsets_of(sizes), schema, stack_columns(own), self._times[rows]
+        )
 
 
 def rows_of(values: Any, bags: bool, schema: Schema | None) -> BagColumn | SingletonColumn | EventColumn:

@@ -1,5 +1,6 @@
 """The attention view: its network against naive formulas, and what it holds out."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -10,12 +11,12 @@ from sklearn.metrics import roc_auc_score
 from spark_miml.core.data.bags import Bags
 from spark_miml.core.data.dataset import Dataset
 from spark_miml.core.data.hashing import subject_keys
+from spark_miml.core.flow.preparation import prepared
 from spark_miml.core.numerics.adam import Adam
+from spark_miml.core.objectives.labels import Labels
 from spark_miml.core.params import Settings
 from spark_miml.core.views import attention
-from spark_miml.core.views.context import Context
 from spark_miml.core.views.network import HEADS, Network
-from spark_miml.core.views.preparation import Preparation
 from tests.samples import dataset, in_blocks, train
 
 RANDOM = np.random.default_rng(0)
@@ -33,12 +34,10 @@ def naive_logits(network, bag, mask=1.0):
     return pooled * mask @ network.decoder + network.decoder_bias
 
 
-def test_logits_follow_their_formula_also_without_each_instance(monkeypatch):
+def test_logits_follow_their_formula(monkeypatch):
     monkeypatch.setattr("spark_miml.core.views.network._ENCODED_AT_ONCE", 4)
     bags = [*BAGS[1:], 30 * BAGS[2]]  # in the last, one instance takes all of a head's attention
     np.testing.assert_allclose(NETWORK.logits(Bags.of(bags)), [naive_logits(NETWORK, bag) for bag in bags])
-    without = [naive_logits(NETWORK, np.delete(bag, i, axis=0)) for bag in bags for i in range(len(bag))]
-    np.testing.assert_allclose(NETWORK.logits_without_each(Bags.of(bags)), without, atol=1e-9)
 
 
 def test_gradients_equal_finite_differences():
@@ -77,14 +76,15 @@ def marked(count, seed, width=6):
     return list(bags), np.where(y, 1, -1).astype(np.int8)
 
 
-def context_of(data):
-    preparation = Preparation(data, Settings(scaling="none"))
-    return Context(preparation, [preparation.settings], preparation.chosen.select(preparation.labelled))
+@pytest.fixture
+def run_on():
+    with ExitStack() as stack:
+        yield lambda data: stack.enter_context(prepared(data, [Settings(scaling="none")], Labels()))
 
 
 @pytest.fixture
 def small_sample(monkeypatch):
-    for module in ("data.survey", "views.preparation", "views.attention"):
+    for module in ("data.survey", "flow.preparation", "flow.run", "views.attention"):
         monkeypatch.setattr(f"spark_miml.core.{module}.SAMPLED_BAGS", 100)
     monkeypatch.setattr("spark_miml.core.data.rare._PER_LABEL", 5)
 
@@ -138,14 +138,14 @@ def test_held_out_scores_come_from_networks_that_never_saw_the_subject(
     y = random.choice(np.array([-1, 1], np.int8), (subjects, 30))[owners]
     seen, step = {}, attention.Trainer.step
 
-    def recorded(self, bags, positives, *rest):
+    def recorded(self, bags, positives, *rest, run_on):
         seen.setdefault(self, set()).update(map(bytes, positives > 0))
         step(self, bags, positives, *rest)
 
     monkeypatch.setattr(attention.Trainer, "step", recorded)
     keys = subject_keys(map(str, owners)) if named else None
-    context = context_of(Dataset.of(Bags.of(bags), y, range(30), subjects=keys))
-    candidate, sample = attention.ATTENTION.attempt(context), context.preparation.sample
+    run = run_on(Dataset.of(Bags.of(bags), y, range(30), subjects=keys))
+    candidate, sample = attention.ATTENTION.attempt(run), run.sample
     networks = candidate.train()[0].head.networks.values()
     scores = np.array([network.logits(sample.x) / 4 for network in networks])
     for i, held_out in enumerate(candidate.held_out):
@@ -156,5 +156,5 @@ def test_held_out_scores_come_from_networks_that_never_saw_the_subject(
 
 
 @pytest.mark.parametrize(("count", "width", "suits"), [(300, 32, True), (150, 32, False), (300, 8, False)])
-def test_auto_tries_it_on_many_bags_of_wide_instances(small_sample, count, width, suits):
-    assert attention.ATTENTION.suits(context_of(dataset(*marked(count, 0, width)))) == suits
+def test_auto_tries_it_on_many_bags_of_wide_instances(small_sample, count, width, suits, run_on):
+    assert attention.ATTENTION.suits(run_on(dataset(*marked(count, 0, width)))) == suits

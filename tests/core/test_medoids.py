@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from spark_miml.core.data.bags import Bags
-from spark_miml.core.data.form import Form, Surveyed
+from spark_miml.core.data.form import Form, TrainingData
 from spark_miml.core.data.survey import take_survey
 from spark_miml.core.learners.clustering import cluster_bags
 from spark_miml.core.medoids.fasterpam import fasterpam
@@ -18,7 +18,7 @@ from tests.samples import dataset, in_blocks, labelled_bags
 
 def surveyed(data):
     survey = take_survey(data)
-    return Surveyed.of(data, survey, Form.of(survey, data.width))
+    return TrainingData.of(data, survey, Form.of(survey, data.width))
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])

@@ -195,7 +195,7 @@ def test_covariances_are_stored_unless_they_are_large_beside_the_data(rows, widt
 def test_an_unknown_entry_is_held_out_as_it_is():
     x, y = regression_rows(200, 6, 12)
     y = y * (np.random.default_rng(0).random(y.shape) < 0.3)
-    with mock.patch("spark_miml.core.learners.mixed_model.calibrate", wraps=calibrate) as spy:
+    with mock.patch("spark_miml.core.objectives.labels.calibrate", wraps=calibrate) as spy:
         model = train(x, y)
     held_out, sample, *_ = spy.call_args.args
     fitted = scores(model, sample_of(x[y.any(axis=1)], y[y.any(axis=1)]).x)

@@ -79,7 +79,7 @@ def test_clumps_are_found_by_shared_instances_and_not_among_independent_bags():
 
 
 def test_the_sample_keeps_a_rare_label_and_probabilities_stay_true(monkeypatch):
-    monkeypatch.setattr("spark_miml.core.views.preparation.SAMPLED_BAGS", 400)
+    monkeypatch.setattr("spark_miml.core.flow.preparation.SAMPLED_BAGS", 400)
     random, y, truth = np.random.default_rng(0), (np.arange(4000) < 20).astype(int), np.arange(2000) % 2
     model = BagClassifier().fit(planted(y, random, 4), y)
     assert area(model, planted(truth, random, 4), truth) > 0.85
@@ -88,7 +88,7 @@ def test_the_sample_keeps_a_rare_label_and_probabilities_stay_true(monkeypatch):
 
 @pytest.mark.parametrize("view", ["similarities", "prototypes", "pooled"])
 def test_sampled_bags_that_are_medoids_or_landmarks_do_not_flatter_the_claim(view, monkeypatch):
-    monkeypatch.setattr("spark_miml.core.views.preparation.SAMPLED_BAGS", 300)
+    monkeypatch.setattr("spark_miml.core.flow.preparation.SAMPLED_BAGS", 300)
     x = np.random.default_rng(0).normal(size=(3000, 1, 11))
     bags, y = list(x[:, :, :10]), (x[:, 0, 0] * x[:, 0, 1] + 0.3 * x[:, 0, 10] > 0).astype(int)
     model = BagClassifier(views=view, n_medoids=300).fit(bags[:1500], y[:1500])
@@ -104,7 +104,7 @@ def test_a_chance_surplus_of_positives_in_the_sample_spoils_no_probability():
 
 
 def test_trees_claim_nothing_from_the_rest_of_a_clump_outside_the_sample(monkeypatch):
-    monkeypatch.setattr("spark_miml.core.views.preparation.SAMPLED_BAGS", 300)
+    monkeypatch.setattr("spark_miml.core.flow.preparation.SAMPLED_BAGS", 300)
     random, y = np.random.default_rng(0), np.arange(1200) // 20 % 2
     backgrounds = np.repeat(3 * random.normal(size=(60, 1, 10)), 20, axis=0)  # and nothing else to learn
     model = BagClassifier(views="statistics").fit(list(planted(0 * y, random) + backgrounds), y)

@@ -23,17 +23,18 @@ from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.dataset import Limits, Workers
 from spark_miml.core.data.sampling import Sample, thinned
 from spark_miml.core.data.survey import take_survey
+from spark_miml.core.heads.measures import Mean, MeanKernel
+from spark_miml.core.heads.view import Distances
 from spark_miml.core.numerics.lbfgs import Search, minimise
 from spark_miml.core.outputs.calibration import alignment
 from spark_miml.core.outputs.mixing import Mixer
 from spark_miml.core.state import from_state, to_state
 from spark_miml.core.validation.folds import Folds
 from spark_miml.core.views.instance_features import KernelFeatures
-from spark_miml.core.views.pooled import Mean, statistics
-from spark_miml.core.views.prototypes import MeanKernel, ProfileDistances
+from spark_miml.core.views.pooled import statistics
+from spark_miml.core.views.prototypes import ProfileDistances
 from spark_miml.core.views.suspects import loss_sums, working_set
 from spark_miml.core.views.table import VIEWS
-from spark_miml.core.views.view import Distances
 from spark_miml.local import BagClassifier, MIMLGlocalClassifier
 from tests.samples import dataset, in_blocks, labelled_bags, regression_rows, sample_of, train
 
@@ -71,8 +72,6 @@ def test_profile_distances_follow_their_formula_also_far_from_all_prototypes():
     np.testing.assert_allclose(
         measure(Bags.of([bag])), cdist(normalize([closeness]), expected[:4], "sqeuclidean"), atol=1e-5
     )
-    others = Bags.of([np.delete(bag, i, axis=0) for i in range(len(bag))])
-    np.testing.assert_allclose(measure.without_each(Bags.of([bag])), measure(others), atol=1e-5)
 
 
 def test_lbfgs_solves_each_column_on_its_own():
@@ -159,7 +158,7 @@ def test_the_iterative_solver_gives_the_same_head(view):
 
 @pytest.mark.parametrize("view", ["distances", "similarities", "prototypes", "pooled", "instances"])
 @pytest.mark.parametrize("text", [False, True])
-def test_older_models_key_instances_equal_rescoring_without_each_instance(view, text):
+def test_older_models_key_instance_is_the_one_that_scores_highest_alone(view, text):
     bags, y = documents(60, 0) if text else (BAGS, Y)
     model = train("glocal", dataset(bags[:50], y[:50]), views=view, scaling="unit", max_iter=3, tol=1)
     new = [*bags[50:], bags[0][[0, 0, 0]]]
@@ -170,7 +169,8 @@ def test_older_models_key_instances_equal_rescoring_without_each_instance(view, 
     for i, bag in enumerate(new):
         others = [bag[np.delete(np.arange(bag.shape[0]), k)] for k in range(bag.shape[0])]
         without = model.scores(Bags.of(others)) if len(others) > 1 else y[:50].mean(axis=0, keepdims=True)
-        np.testing.assert_allclose(drops[i], scores[i] - without.min(axis=0), atol=1e-4)
+        alone = model.scores(singletons(bag))
+        np.testing.assert_allclose(alone[positions[i], np.arange(y.shape[1])], alone.max(axis=0), atol=1e-4)
         np.testing.assert_allclose(
             drops[i], scores[i] - without[positions[i], np.arange(y.shape[1])], atol=1e-4
         )
@@ -218,7 +218,7 @@ def needles(count, side):
 
 def test_auto_finds_the_one_instance_that_causes_a_label(monkeypatch):
     """The sample is made too small for the bags, so the passes over all of them are needed too."""
-    monkeypatch.setattr("spark_miml.core.views.preparation.SAMPLED_BAGS", 200)
+    monkeypatch.setattr("spark_miml.core.flow.preparation.SAMPLED_BAGS", 200)
     (bags, y), (new, truth) = needles(300, 0), needles(100, 1)
     model = train("glocal", dataset(bags, 2 * y - 1), scaling="none")
     weights = model.summary.viewWeights

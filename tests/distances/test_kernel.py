@@ -17,7 +17,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from spark_miml.core.data.bags import Bags, offsets_of
-from spark_miml.core.distances import DISTANCES, Hausdorff, Manhattan, SetKernel, hausdorff, library, twin
+from spark_miml.core.distances import DISTANCES, Hausdorff, Manhattan, SetKernel, library, twin
 from tests import naive
 
 
@@ -104,15 +104,6 @@ def test_the_worst_case_of_float32_sums(width):
     assert found[0, 0] == pytest.approx(np.sqrt(terms.sum()), rel=WORST_ERROR / 2)
 
 
-@settings(max_examples=25)
-@given(problems(largest=(130,), widths=(1, 3, 20)), st.sampled_from(DISTANCES))
-def test_without_each_equals_measuring_again(problem, distance):
-    a, packed_a, b, packed_b, _ = problem
-    smaller = [np.delete(bag, i, axis=0) if len(bag) > 1 else bag for bag in a[:4] for i in range(len(bag))]
-    found = Hausdorff(packed_b, distance).without_each(packed_a[:4])
-    np.testing.assert_allclose(found, naive.hausdorff_matrix(smaller, b, distance), rtol=1e-6)
-
-
 @given(problems(), st.sampled_from(DISTANCES))
 def test_equal_bags_are_at_exactly_zero(problem, distance):
     a, packed_a = problem[:2]
@@ -146,12 +137,10 @@ def test_small_pieces_of_work_give_the_same_values(distance, monkeypatch):
     a, b = (packed([random.normal(size=(size, 4)) for size in (1, 60, 5, 5, 9)]) for _ in range(2))
     measures = (
         lambda: Hausdorff(b, distance)(a),
-        lambda: Hausdorff(b, distance).without_each(a),
         lambda: SetKernel(b, 1)(a),
     )
     expected = [measure() for measure in measures]
     monkeypatch.setattr(twin, "TILE", (4, 7))
-    monkeypatch.setattr(hausdorff, "_CELLS", 1)
     monkeypatch.setattr("spark_miml.core.distances.reference._CALL_COST", 1)
     for measure, values in zip(measures, expected, strict=True):
         np.testing.assert_allclose(measure(), values, rtol=1e-9)

@@ -12,7 +12,8 @@ from sklearn.metrics import roc_auc_score
 
 from spark_miml import InputError, local
 from spark_miml.core.data import survey
-from spark_miml.core.views import boosting, preparation
+from spark_miml.core.flow import preparation
+from spark_miml.core.views import boosting
 from spark_miml.mlflow import save_model
 from tests.events.samples import bags_and_labels, is_loss
 

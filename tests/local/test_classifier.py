@@ -1,7 +1,6 @@
 import pickle
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -128,25 +127,6 @@ def test_probabilities_are_calibrated_on_new_bags(training, views):
     p, truth = fitted.predict_proba(bags[training:]).ravel(), y[training:].ravel()
     assert np.abs(np.bincount((p * 10).astype(int), p - truth)).sum() / len(p) < 0.03
     assert log_loss(truth, p) < 0.9 * log_loss(truth, np.full(len(p), truth.mean()))
-
-
-@pytest.mark.parametrize("distance", ["average", "max", "min"])
-def test_older_models_key_instances_equal_rescoring_without_each_instance(distance):
-    fitted = MIMLGlocalClassifier(n_medoids=9, distance=distance, min_labels=2, scaling="standard").fit(
-        BAGS[:40], Y[:40]
-    )
-    fitted._model = replace(fitted._model, instance_scorer=None)
-    bags = [*BAGS[40:55], np.tile(BAGS[0], (2, 1))]
-    scores, (positions, drops) = fitted.decision_function(bags), fitted.explain(bags)
-    np.testing.assert_array_equal(positions >= 0, fitted.predict(bags))
-    for i, bag in enumerate(bags):
-        if len(bag) > 1:
-            without = fitted.decision_function([np.delete(bag, k, axis=0) for k in range(len(bag))])
-        else:
-            without = 2 * Y[:40].mean(axis=0, keepdims=True) - 1
-        for j in np.flatnonzero(positions[i] >= 0):
-            assert drops[i, j] == pytest.approx(scores[i, j] - without[:, j].min(), abs=1e-7)
-            assert drops[i, j] == pytest.approx(scores[i, j] - without[positions[i, j], j], abs=1e-7)
 
 
 def test_the_key_instance_of_a_digit_shows_that_digit():

@@ -187,7 +187,7 @@ def test_a_fit_names_its_jobs_and_leaves_nothing_behind(spark, small, monkeypatc
         return Calibration(np.ones(4), np.ones(4))
 
     monkeypatch.setattr("spark_miml.rdd.training.workers.ClassicWorkers.inline_bytes", 0)
-    monkeypatch.setattr("spark_miml.core.learners.mixed_model.calibrate", note_or_fail)
+    monkeypatch.setattr("spark_miml.core.objectives.labels.calibrate", note_or_fail)
     before = held()
     context.setJobDescription("mine")
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,8 @@ from spark_miml.errors import InputError
 
 # Squared distances between larger values would overflow the float32 that near-ties are settled in.
 LARGEST_VALUE = 1e30
+
+Matrix: TypeAlias = Any  # a 2-D numpy array or a CSR array; scipy has no types to say so with
 
 
 def offsets_of(sizes: Any) -> np.ndarray:
@@ -72,6 +74,17 @@ class Bags:
         rows, offsets = take_runs(self.offsets, which)
         return Bags(self.instances[rows], offsets)
 
+    def regrouped(self, rows: np.ndarray, sizes: np.ndarray, sources: np.ndarray | None = None) -> Bags:
+        """The instances `rows` as bags of these sizes. `sources` names the bag that each stems from."""
+        return Bags(self.instances[rows], offsets_of(sizes))
+
+    def arranged(self) -> tuple[Self, np.ndarray]:
+        """The bags as a model reads them, and where each of their instances was among the given ones.
+
+        Events are sorted, and those outside the time that counts are left out. Plain bags stay as they are.
+        """
+        return self, np.arange(self.offsets[-1])
+
     @property
     def sizes(self) -> np.ndarray:
         return np.diff(self.offsets)
@@ -119,6 +132,13 @@ def stack_rows(parts: Sequence[Any]) -> Any:
     if any(sparse.issparse(part) for part in parts):
         return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
     return np.concatenate(parts)
+
+
+def stack_columns(parts: Sequence[Matrix]) -> Matrix:
+    """Matrices, side by side. The result is sparse if any of them is."""
+    if any(sparse.issparse(part) for part in parts):
+        return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr", dtype=np.float64)
+    return np.hstack(parts)
 
 
 def packed_in_pieces(bags: Iterable[Any], width: int | None, values_per_piece: float) -> Iterator[Bags]:

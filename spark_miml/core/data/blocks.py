@@ -21,11 +21,14 @@ class Block:
 
     x: Any  # Bags, or once they have passed through a view, a dense or CSR matrix
     keys: np.ndarray  # content keys of the bags as the user gave them
-    y: np.ndarray  # bags × labels, int8: +1 applies, -1 does not, 0 unknown
+    # Bags × targets: floats, with NaN for unknown. Yes/no labels take less room as int8: ±1, or 0 for
+    # unknown.
+    y: np.ndarray
     groups: np.ndarray  # each bag's group or cluster; 0 until one is given
     weights: np.ndarray  # above 0; a weight of 2 acts as two copies
     gaps: Any = None  # in k-medoids, each bag's distance to its cluster's medoid
     subjects: Any = None  # `subject_keys`, where the user named subjects; 0 for a bag without one
+    times: Any = None  # the bags' cut-offs, where they have any
 
     @staticmethod
     def concat(parts: Sequence[Block]) -> Block:
@@ -42,6 +45,15 @@ class Block:
     def nbytes(self) -> int:
         return stored(self.x.instances if isinstance(self.x, Bags) else self.x).nbytes + self.y.nbytes
 
+    @property
+    def known(self) -> np.ndarray:
+        return self.y != 0 if self.y.dtype.kind == "i" else ~np.isnan(self.y)
+
+    @property
+    def targets(self) -> np.ndarray:
+        """`y`, with 0 for unknown."""
+        return self.y if self.y.dtype.kind == "i" else np.nan_to_num(self.y)
+
     def with_x(self, x: Any) -> Block:
         return replace(self, x=x)
 
@@ -50,7 +62,7 @@ class Block:
 
     def labelled(self) -> Block:
         """The bags of which some label is known."""
-        return self.where(self.y.any(axis=1))
+        return self.where(self.known.any(axis=1))
 
     def pieces(self, columns: Any) -> Iterator[Block]:
         """Slices for which a float64 matrix with this many columns stays small."""
@@ -64,7 +76,7 @@ def row_slices(rows: int, columns: Any) -> Iterator[slice]:
 
 def stack(parts: Sequence[Any]) -> Any:
     """Concatenate bags or matrices."""
-    return Bags.concat(parts) if isinstance(parts[0], Bags) else stack_rows(parts)
+    return type(parts[0]).concat(parts) if isinstance(parts[0], Bags) else stack_rows(parts)
 
 
 def dense(x: Any) -> np.ndarray:

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from spark_miml.core.data.bags import Bags, offsets_of, slices_within
 from spark_miml.core.data.blocks import BLOCK_BYTES, Block
-from spark_miml.core.data.hashing import content_keys
+from spark_miml.core.data.raw import cutoffs_of, keyed
 from spark_miml.core.data.schema import Schema
 from spark_miml.errors import REWORDING, InputError
 
@@ -144,10 +144,12 @@ class Dataset:
         y = np.zeros((starts[-1], 0), np.int8) if y is None else y
         weights = np.ones(starts[-1]) if weights is None else weights
         blocks = []
-        for piece, keys, start in zip(pieces, workers.map(content_keys, pieces), starts, strict=False):
+        for (piece, keys), start in zip(workers.map(keyed, pieces), starts, strict=False):
             rows = slice(start, start + len(piece))
             whole = Block(piece, keys, y[rows], np.zeros(len(piece), np.int64), weights[rows])
-            whole = replace(whole, subjects=None if subjects is None else subjects[rows])
+            whole = replace(
+                whole, subjects=None if subjects is None else subjects[rows], times=cutoffs_of(piece)
+            )
             whole = whole.where(whole.weights > 0)
             nbytes = 8 * (whole.x.stored_values + 1)
             blocks += [

@@ -7,7 +7,7 @@ categories there are, and do not depend on the partitions.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from spark_miml.core.data.bags import Bags, offsets_of, stack_rows, stored
+from spark_miml.core.data.bags import Bags, Matrix, offsets_of, stack_rows, stored
 from spark_miml.core.data.blocks import Block, dense
 from spark_miml.core.data.dataset import Dataset
 from spark_miml.core.data.hashing import content_keys, mix, priorities
+from spark_miml.core.data.raw import RawBags
 from spark_miml.core.data.schema import CATEGORY, EMBEDDING, TIME, Schema
 from spark_miml.core.state import saved
 
@@ -29,20 +30,6 @@ _MOST_LEVELS = 50  # a column of so few whole numbers may hold codes, so its val
 _COMPONENTS = 32  # wider embeddings reach the trees as this many principal components
 _DENSE_UP_TO_WIDTH = 1000
 _DAY = 86_400
-
-
-class EncodedBags(Bags):
-    """Raw bags that pass for their numbers. Trees read the raw ones, so numbers are made only on demand."""
-
-    def __init__(self, raw: Bags, encode: Callable[[Bags], Bags]) -> None:
-        vars(self).update(raw=raw, offsets=raw.offsets, _encode=encode)
-
-    raw: Bags
-    _encode: Callable[[Bags], Bags]
-
-    @cached_property
-    def instances(self) -> Any:
-        return self._encode(self.raw).instances
 
 
 @saved("encoder")
@@ -62,8 +49,8 @@ class Encoder:
 
     @property
     def is_plain(self) -> bool:
-        """Whether training saw only numbers. They then stay as they are, as if they had come in arrays."""
-        return self.schema.is_numeric and not self.has_nulls.any()
+        """Whether training saw only sets of numbers, which stay as if they had come in arrays."""
+        return self.schema.is_numeric and not self.schema.ordered and not self.has_nulls.any()
 
     @property
     def bag_columns(self) -> list[str]:
@@ -73,7 +60,7 @@ class Encoder:
     @cached_property
     def width(self) -> int:
         """Of the encoded instances."""
-        return self(Bags(np.zeros((1, self.schema.width)), np.arange(2))).width
+        return self(RawBags.example(self.schema)).width
 
     def description(self) -> dict[str, str]:
         """For each column, how it is taken."""
@@ -100,39 +87,36 @@ class Encoder:
     def _listed(self, column: int) -> slice:
         return slice(*offsets_of(self.level_counts)[column : column + 2])
 
-    def values(self, bags: Bags, column: int) -> np.ndarray:
-        """The raw values of a column that is no embedding."""
-        return dense(bags.instances[:, self.schema.span(column)])[:, 0].astype(np.float64)
-
-    def codes(self, bags: Bags, column: int) -> np.ndarray:
+    def codes(self, bags: RawBags, column: int) -> np.ndarray:
         """Each row's place among the column's k levels; k for a rare or new value, and k + 1 for a null."""
-        values, levels = self.values(bags, column), self.levels[self._listed(column)]
+        values, levels = bags.values(column), self.levels[self._listed(column)]
         order = np.append(np.argsort(levels), len(levels))
         found = order[np.searchsorted(levels[order[:-1]], values)]
         return np.where(np.append(levels, np.nan)[found] == values, found, len(levels) + np.isnan(values))
 
-    def measures(self, bags: Bags, column: int) -> list[np.ndarray]:
+    def measures(self, bags: RawBags, column: int) -> list[np.ndarray]:
         """What trees read of a column that is no category, with NaN for nulls.
 
         Values are taken from their median, so that float32 keeps their differences. A time also gives its
         hour and its weekday.
         """
-        values = self.values(bags, column)
+        values = bags.values(column)
         if self.schema.kinds[column] != TIME:
             return [values - self.medians[column]]
         days = np.floor(values / _DAY)
         return [values - self.medians[column], (values - days * _DAY) / 3600, (days + 3) % 7]
 
-    def embedded(self, bags: Bags) -> np.ndarray:
+    def embedded(self, bags: RawBags) -> np.ndarray:
         """What trees read of the embeddings: their numbers, or their principal components."""
-        x = _embeddings(self.schema, bags)
+        x = bags.matrix(self.schema.embeddings)
         return dense(x if self.components is None else _without_nulls(x) @ self.components)
 
-    def __call__(self, bags: Bags) -> Bags:
+    def __call__(self, bags: RawBags) -> Bags:
         """Categories become one-hot, numbers are standardised, and a null is the median and a flag."""
+        bags = bags.padded()
         if self.is_plain:
             fill = np.repeat(self.medians, self.schema.widths)
-            return Bags(_without_nulls(bags.instances, fill), bags.offsets)
+            return Bags(_without_nulls(bags.matrix(), fill), bags.offsets)
         parts = [part for column in range(len(self.medians)) for part in self._encoded(bags, column)]
         if bags.is_sparse or sum(part.shape[1] for part in parts) > _DENSE_UP_TO_WIDTH:
             x = sparse.hstack([sparse.csr_array(part) for part in parts], format="csr", dtype=np.float64)
@@ -140,13 +124,13 @@ class Encoder:
             x = np.hstack([dense(part) for part in parts], dtype=np.float64)
         return Bags(x, bags.offsets)
 
-    def _encoded(self, bags: Bags, column: int) -> Iterator[Any]:
+    def _encoded(self, bags: RawBags, column: int) -> Iterator[Any]:
         kind = self.schema.kinds[column]
         if kind == CATEGORY:
             yield _one_hot(self.codes(bags, column), self.level_counts[column] + 2)
             return
         if kind == EMBEDDING:
-            x = bags.instances[:, self.schema.span(column)]
+            x = bags.matrix([column])
             yield _without_nulls(x)
             values = dense(x[:, :1])[:, 0]
         else:
@@ -160,14 +144,15 @@ class Encoder:
         if self.has_nulls[column]:
             yield np.isnan(values)[:, None]
 
-    def watched(self, bags: Bags) -> Bags:
+    def watched(self, bags: RawBags, is_wide: bool) -> Bags:
         """What novelty compares, in place of each raw value.
 
         A category gives how rare it is. A time gives its hour, since new data are always later.
         """
-        if bags.is_sparse:  # only the size of the whole instance is compared
-            return Bags(_embeddings(self.schema, bags), bags.offsets)
-        x = bags.instances.astype(np.float64)
+        bags = bags.padded()
+        if is_wide:  # only the size of the whole instance is compared
+            return Bags(sparse.csr_array(bags.matrix(self.schema.embeddings)), bags.offsets)
+        x = dense(bags.matrix()).astype(np.float64)
         for column, kind in enumerate(self.schema.kinds):
             if kind == CATEGORY:
                 shares = np.append(self.shares(column), [1 / _SAMPLED_ROWS, np.nan])
@@ -188,7 +173,7 @@ def _one_hot(codes: np.ndarray, width: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), (len(codes), width))
 
 
-def _without_nulls(x: Any, fill: Any = 0.0) -> Any:
+def _without_nulls(x: Matrix, fill: float | np.ndarray = 0.0) -> Matrix:
     """`fill` is one number, or one for each of the matrix's columns."""
     nulls = np.isnan(stored(x))
     if not nulls.any():
@@ -196,13 +181,6 @@ def _without_nulls(x: Any, fill: Any = 0.0) -> Any:
     x, fill = x.copy(), np.broadcast_to(fill, x.shape[1])
     stored(x)[nulls] = fill[x.indices[nulls] if sparse.issparse(x) else np.nonzero(nulls)[1]]
     return x
-
-
-def _embeddings(schema: Schema, bags: Bags) -> Any:
-    columns = [column for column, kind in enumerate(schema.kinds) if kind == EMBEDDING]
-    return (
-        bags.instances if len(columns) == len(schema.kinds) else bags.instances[:, schema.positions(columns)]
-    )
 
 
 @dataclass(frozen=True)
@@ -235,14 +213,15 @@ class _Profile:
 
     @staticmethod
     def of(schema: Schema, seed: int, block: Block) -> _Profile:
-        bags, columns = block.x, schema.scalars
-        scalars, embeddings = dense(bags.instances[:, schema.positions(columns)]), _embeddings(schema, bags)
+        bags = block.x if isinstance(block.x, RawBags) else RawBags.of_numbers(schema, block.x)
+        bags, columns = bags.padded(), schema.scalars
+        scalars, embeddings = dense(bags.matrix(columns)), bags.matrix(schema.embeddings)
         firsts = scalars[bags.offsets[:-1]][bags.owners]
         differs = (scalars != firsts) & ~(np.isnan(scalars) & np.isnan(firsts))
         varying = block.weights.sum() * (np.arange(len(schema.names)) < schema.instance_columns)
         varying[columns] = block.weights @ np.logical_or.reduceat(differs, bags.offsets[:-1])
-        x = bags.instances
-        nulls = x.indices[np.isnan(x.data)] if bags.is_sparse else np.flatnonzero(np.isnan(x).any(axis=0))
+        x = bags.matrix()
+        nulls = x.indices[np.isnan(x.data)] if sparse.issparse(x) else np.flatnonzero(np.isnan(x).any(axis=0))
         has_nulls = np.zeros(len(schema.names), bool)
         has_nulls[schema.columns_at(nulls)] = True
         seen = priorities(content_keys(x) + mix(block.keys)[bags.owners], seed)

@@ -16,7 +16,8 @@ from scipy import sparse
 from spark_miml.core.data.bags import Bags, offsets_of, slices_within
 from spark_miml.core.data.blocks import WORK_BYTES, Block, dense, stack
 from spark_miml.core.data.dataset import Dataset, Workers
-from spark_miml.core.data.encoder import EncodedBags, Encoder
+from spark_miml.core.data.encoder import Encoder
+from spark_miml.core.data.raw import RawBags
 from spark_miml.core.data.sampling import SAMPLE_BYTES, HashSample, Sample, fetch, thinned, without_labels
 from spark_miml.core.data.schema import Schema
 from spark_miml.core.data.survey import Survey
@@ -58,15 +59,21 @@ class Form:
         """Of the instances as the user gives them."""
         return self.schema.width if self.schema else self.input_width
 
+    def raw(self, bags: Bags) -> RawBags:
+        """For a model of an event table. If all its columns are numbers, they may come as plain bags."""
+        assert self.schema
+        return bags if isinstance(bags, RawBags) else RawBags.of_numbers(self.schema, bags)
+
+    def arranged(self, bags: Bags) -> tuple[Bags, np.ndarray]:
+        """As `Bags.arranged`."""
+        return (self.raw(bags) if self.encoder else bags).arranged()
+
     def values(self, bags: Bags) -> np.ndarray:
         """For each bag, about how many numbers it holds in this form."""
         return bags.stored_values if self.sparse else bags.sizes * self.width
 
     def __call__(self, bags: Bags) -> Bags:
-        return EncodedBags(bags, self._of) if self.encoder and not self.encoder.is_plain else self._of(bags)
-
-    def _of(self, bags: Bags) -> Bags:
-        bags = self.encoder(bags) if self.encoder else bags
+        bags = self.encoder(self.raw(bags)) if self.encoder else bags
         x = bags.instances
         if self.columns is not None:
             x = _sparse_columns(x, self.columns) if bags.is_sparse else x.take(self.columns, axis=1)
@@ -75,18 +82,26 @@ class Form:
         return Bags(dense(x) if self.float32 else dense(x).astype(np.float64, copy=False), bags.offsets)
 
     def in_pieces(
-        self, function: Callable[[Bags], Any], bags: Bags, columns: Any, workers: Workers | None = None
+        self, function: Callable[[Bags], Any], bags: Bags, columns: int, workers: Workers | None = None
     ) -> Any:
         """`function` of the bags in this form, in pieces for which it may hold `columns` numbers a bag."""
-        nbytes = 8 * (self.values(bags) + columns)
-        threads = workers.threads if workers else 1
-        pieces = list(slices_within(nbytes, min(WORK_BYTES / 2, nbytes.sum() / threads)))
-        return stack(list((workers.map if workers else map)(lambda rows: function(self(bags[rows])), pieces)))
+        return in_pieces(
+            lambda piece: function(self(self.arranged(piece)[0])), bags, self.values(bags) + columns, workers
+        )
 
     def blocks(self, blocks: Iterator[Block]) -> Iterator[Block]:
         """A step for a Dataset. Sparse blocks are cut before they become dense."""
         for block in blocks:
             yield from (piece.with_x(self(piece.x)) for piece in block.pieces(self.values(block.x)))
+
+
+def in_pieces(
+    function: Callable[[Bags], Any], bags: Bags, values: np.ndarray, workers: Workers | None
+) -> Any:
+    """`function` of the bags, in pieces that stay small if it holds so many `values` for each bag."""
+    nbytes, threads = 8 * (values + 1), workers.threads if workers else 1
+    pieces = list(slices_within(nbytes, min(WORK_BYTES / 2, nbytes.sum() / threads)))
+    return stack(list((workers.map if workers else map)(lambda rows: function(bags[rows]), pieces)))
 
 
 def positions_by_name(wanted: Sequence[Any], given: Sequence[Any], lacking: str) -> np.ndarray:
@@ -111,16 +126,23 @@ def _sparse_columns(x: sparse.csr_array, columns: np.ndarray) -> sparse.csr_arra
 
 
 @dataclass(frozen=True)
-class Surveyed:
+class TrainingData:
     """Training bags in their model's form, with what the survey found."""
 
-    data: Dataset
+    bags: Dataset
     survey: Survey
-    form: Form
+    form: Form  # which made `bags` from numbers
+    encoder: Encoder | None = None  # which made those numbers from an event table
+    raw: Dataset | None = None  # that table's labelled bags, unless they are plain numbers
 
     @staticmethod
-    def of(data: Dataset, survey: Survey, form: Form) -> Surveyed:
-        return Surveyed(replace(data.through(form.blocks), width=form.width), survey, form)
+    def of(data: Dataset, survey: Survey, form: Form) -> TrainingData:
+        return TrainingData(replace(data.through(form.blocks), width=form.width), survey, form)
+
+    @property
+    def model_form(self) -> Form:
+        """It takes bags as the user gives them."""
+        return replace(self.form, encoder=self.encoder)
 
     @property
     def instance_bytes(self) -> float:
@@ -128,19 +150,21 @@ class Surveyed:
         counts = self.survey.counts
         return 12 * (1 + counts.nonzeros / counts.instances) if self.form.sparse else 8 * self.form.width
 
-    def fetch_bags(self, chosen: HashSample, labelled: bool, most_instances: int = 2**62) -> Sample:
+    def fetch_bags(
+        self, chosen: HashSample, labelled: bool, most_instances: int = 2**62, raw: bool = False
+    ) -> Sample:
         """One pass for the chosen bags, thinned to `most_instances`; if `labelled`, with their labels."""
-        data, count = chosen.select(self.data), len(chosen)
+        data, count = chosen.select(self.raw if raw and self.raw else self.bags), len(chosen)
         data = data.map(Block.labelled if labelled else without_labels)
         data = data.map(lambda block: block.with_x(thinned(block.x, most_instances)))
-        nbytes = chosen.instances(most_instances) * self.instance_bytes + labelled * 16 * count * len(
+        nbytes = chosen.instances(most_instances) * self.instance_bytes + labelled * 24 * count * len(
             data.labels
         )
         advice = "Raise the limit." if labelled else "Lower sampleSize or numMedoids, or raise the limit."
         with data.workers.phase("sample", f"Sampling {count:,} {'labelled ' if labelled else ''}rows"):
             return fetch(data, chosen.seed, count, nbytes, advice)
 
-    def fetch_affordable(self, wanted: HashSample, labelled: bool) -> Sample:
+    def fetch_affordable(self, wanted: HashSample, labelled: bool, raw: bool = False) -> Sample:
         """The same within the samples' budget: a part of each large bag, and fewer bags if they are wide."""
         chosen, most = wanted.within(SAMPLE_BYTES / self.instance_bytes, _FEWEST_BAGS, _FEWEST_INSTANCES)
-        return self.fetch_bags(chosen, labelled, most)
+        return self.fetch_bags(chosen, labelled, most, raw)

@@ -46,7 +46,7 @@ class RareBags:
         """For a sample that leaves bags out. A bag's weight falls as its chance of being drawn rises."""
         places, usual = self.priorities / 2.0**64, sample.priorities[-1] / 2.0**64
         kept = self.sides & (np.cumsum(self.sides, axis=0) <= _quota(self.sides))
-        # A side's chance is the place of its first bag that is not kept, or 1 if all are.
+        # The sampling rate of a label's positives (or negatives) is the priority of the first one left out.
         chances = np.where(self.sides & ~kept, places[:, None], 1.0).min(axis=0, initial=1.0)
         chance = (kept * chances).max(axis=1, initial=0)
         raised = chance > usual

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from spark_miml.core.data.bags import Bags, offsets_of
+from spark_miml.core.data.bags import Bags, Matrix
 from spark_miml.core.data.blocks import Block, stack
 from spark_miml.core.data.dataset import Dataset, Workers
 from spark_miml.core.data.hashing import content_keys, mix, order_keys, priorities, run_sums
@@ -89,9 +89,13 @@ class Sample:
     keys: np.ndarray
     groups: np.ndarray  # where copies disagree, the lowest
     subjects: np.ndarray  # as in a block, but never None; where copies disagree, the highest
+    times: np.ndarray  # the bags' cut-offs; 0 where they have none
     weights: np.ndarray
-    positives: np.ndarray  # bags × labels: the weight of the copies to which the label applies
-    known: np.ndarray  # bags × labels: the weight of the copies for which it is known
+    # Bags × targets, summed over the copies by weight: the targets above 0, the size of those below 0, and 1
+    # for each known one. For a label, those are the weights of the copies that have it, lack it, and know it.
+    positives: np.ndarray
+    negatives: np.ndarray
+    known: np.ndarray
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -104,7 +108,9 @@ class Sample:
 
     def reweighted(self, factors: np.ndarray) -> Sample:
         """As `HashSample.reweighted`."""
-        by_label = {name: getattr(self, name) * factors[:, None] for name in ("positives", "known")}
+        by_label = {
+            name: getattr(self, name) * factors[:, None] for name in ("positives", "negatives", "known")
+        }
         return replace(self, weights=self.weights * factors, **by_label)[np.flatnonzero(factors)]
 
     def as_dataset(self) -> Dataset:
@@ -114,7 +120,8 @@ class Sample:
 
     def labelled_dataset(self, workers: Workers) -> Dataset:
         """The same with labels."""
-        whole = Block(self.x, self.keys, self.signs, self.groups, self.weights, subjects=self.subjects)
+        whole = Block(self.x, self.keys, self.signs, self.groups, self.weights)
+        whole = replace(whole, subjects=self.subjects, times=self.times)
         return Dataset([whole], workers, self.x.width, range(self.known.shape[1]))
 
     @property
@@ -123,8 +130,8 @@ class Sample:
 
     @property
     def targets(self) -> np.ndarray:
-        """Each entry's mean label, from -1 to 1; 0 where unknown."""
-        return (2 * self.positives - self.known) / np.where(self.known > 0, self.known, 1)
+        """Each entry's mean over the copies, which for a label runs from -1 to 1; 0 where unknown."""
+        return (self.positives - self.negatives) / np.where(self.known > 0, self.known, 1)
 
     @property
     def signs(self) -> np.ndarray:
@@ -135,13 +142,13 @@ class Sample:
     def of(block: Block) -> Sample:
         w = block.weights[:, None]
         subjects = np.zeros(len(block), np.uint64) if block.subjects is None else block.subjects
-        return Sample(
-            block.x, block.keys, block.groups, subjects, block.weights, w * (block.y > 0), w * (block.y != 0)
-        )
+        times, y = np.zeros(len(block)) if block.times is None else block.times, block.targets
+        sums = w * np.maximum(y, 0), w * np.maximum(-y, 0), w * block.known
+        return Sample(block.x, block.keys, block.groups, subjects, times, block.weights, *sums)
 
     @staticmethod
     def join(parts: Sequence[Sample], seed: int) -> Sample:
-        x, keys, groups, subjects, *counts = (
+        x, keys, groups, subjects, times, *counts = (
             stack([getattr(part, name) for part in parts]) for name in vars(parts[0])
         )
         order = np.argsort(priorities(keys, seed), kind="stable")
@@ -152,7 +159,9 @@ class Sample:
         adder = sparse.csr_array((np.ones(len(order)), order, np.append(starts, len(order))))
         first, groups = order[starts], np.minimum.reduceat(groups[order], starts)
         subjects = np.maximum.reduceat(subjects[order], starts)
-        return Sample(x[first], keys[first], groups, subjects, *(adder @ count for count in counts))
+        return Sample(
+            x[first], keys[first], groups, subjects, times[first], *(adder @ count for count in counts)
+        )
 
 
 def fetch(data: Dataset, seed: int, count: int, nbytes: float, advice: str = "Raise the limit.") -> Sample:
@@ -172,10 +181,14 @@ def fetch(data: Dataset, seed: int, count: int, nbytes: float, advice: str = "Ra
     return data.reduce(gather, lambda a, b: Sample.join([a, b], seed), nbytes)
 
 
-def random_instances(bags: Bags, count: int, seed: int) -> Any:
-    """Up to `count` distinct instances, drawn by their contents."""
-    x = bags.instances
-    return x[np.unique(priorities(content_keys(x), seed), return_index=True)[1][:count]]
+def random_singles(bags: Bags, count: int, seed: int) -> Bags:
+    """Up to `count` distinct instances, drawn by their contents, each as a bag of its own."""
+    rows = np.unique(priorities(content_keys(bags.instances), seed), return_index=True)[1][:count]
+    return bags.regrouped(rows, np.ones(len(rows), np.int64), bags.owners[rows])
+
+
+def random_instances(bags: Bags, count: int, seed: int) -> Matrix:
+    return random_singles(bags, count, seed).instances
 
 
 def without_labels(block: Block) -> Block:
@@ -205,6 +218,4 @@ def thinned(bags: Bags, most: int) -> Bags:
         return bags
     owners, places = bags.owners, np.arange(bags.offsets[-1])
     order = np.where(bags.sizes[owners] > most, shuffled_order(bags), places)  # a small bag stays as it is
-    return Bags(
-        bags.instances[order[places - bags.offsets[owners] < most]], offsets_of(np.minimum(bags.sizes, most))
-    )
+    return bags.regrouped(order[places - bags.offsets[owners] < most], np.minimum(bags.sizes, most))

@@ -1,7 +1,8 @@
 """The columns of an event table, and how their values lie in a matrix of instances.
 
 *Raw* bags hold a table's values before anything is learned about them: a number as itself, a boolean as 0
-or 1, a time as seconds since 1970, a text as a hash, an embedding as its numbers, and a null as NaN.
+or 1, a time as the seconds since 1970 on the clock of the model's zone, a text as a hash, an embedding as
+its numbers, and a null as NaN.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from hashlib import blake2b
 
 import numpy as np
 
-from spark_miml.core.data.bags import offsets_of
+from spark_miml.core.data.bags import offsets_of, take_runs
 from spark_miml.core.state import saved
 from spark_miml.errors import InputError
 
@@ -28,6 +29,10 @@ class Schema:
     kinds: list[str]
     widths: list[int]  # 1, except for an embedding
     bag_columns: int = 0  # how many of them, the last ones, come from the bag's own row
+    ordered: bool = False  # whether the order of a bag's events means something
+    sorted_by: str | None = None  # the column that decides that order; None if the events come in it
+    event_time: str | None = None  # where bags have cut-offs: the column that is compared with them
+    window: float | None = None  # the seconds before a cut-off within which events count
 
     def __post_init__(self) -> None:
         for name, count in Counter(self.names).items():
@@ -43,6 +48,17 @@ class Schema:
         return sum(self.widths)
 
     @property
+    def instance_width(self) -> int:
+        return sum(self.widths[: self.instance_columns])
+
+    @property
+    def time_column(self) -> int | None:
+        """The column that says when an event happened."""
+        times = [name for name, kind in zip(self.names, self.kinds, strict=True) if kind == TIME]
+        name = next((name for name in (self.event_time, self.sorted_by, *times) if name in times), None)
+        return None if name is None else self.names.index(name)
+
+    @property
     def is_numeric(self) -> bool:
         return set(self.kinds) <= {NUMBER, BOOLEAN, EMBEDDING}
 
@@ -51,9 +67,13 @@ class Schema:
         """The columns that are no embeddings."""
         return [column for column, kind in enumerate(self.kinds) if kind != EMBEDDING]
 
+    @property
+    def embeddings(self) -> list[int]:
+        return [column for column, kind in enumerate(self.kinds) if kind == EMBEDDING]
+
     def positions(self, columns: Sequence[int]) -> np.ndarray:
         """Where these columns' values lie in a raw instance."""
-        return np.flatnonzero(np.repeat(np.isin(np.arange(len(self.names)), columns), self.widths))
+        return take_runs(offsets_of(self.widths), np.array(columns, np.int64))[0]
 
     def columns_at(self, positions: np.ndarray) -> np.ndarray:
         """The columns that hold these positions of a raw instance."""

@@ -29,8 +29,10 @@ class Counts:
     without_label: float  # fully labelled bags to which no label applies
     instances: float
     nonzeros: float
-    positives: np.ndarray  # by label
+    positives: np.ndarray  # by target, as in a Sample
     negatives: np.ndarray
+    known: np.ndarray
+    squares: np.ndarray
 
     @property
     def varying(self) -> np.ndarray:
@@ -39,8 +41,12 @@ class Counts:
 
     @property
     def means(self) -> np.ndarray:
-        """Each label's mean over its known entries, as ±1."""
-        return (self.positives - self.negatives) / (self.positives + self.negatives)
+        """Each target's mean over its known entries."""
+        return (self.positives - self.negatives) / self.known
+
+    @property
+    def deviations(self) -> np.ndarray:
+        return np.sqrt(np.maximum(self.squares / self.known - self.means**2, 0))
 
     @property
     def one_label_each(self) -> bool:
@@ -58,6 +64,7 @@ class Survey:
     counts: Counts
     columns: np.ndarray  # the features that are not 0 everywhere, ascending
     largest: float  # the size of the value furthest from 0
+    largest_bag: int  # in instances, among the labelled bags
     negative: bool  # whether any value is
     float32: bool  # whether all instances come in that type
     kernels: frozenset[str]  # the distance kernels that the workers run
@@ -73,26 +80,29 @@ class Survey:
 
     @staticmethod
     def of(block: Block, seed: int, capacity: int, labelled_capacity: int, kernel: str) -> Survey:
-        bags, y, weights, labelled = block.x, block.y, block.weights, block.labelled()
+        bags, y, weights, labelled = block.x, block.targets, block.weights, block.labelled()
         values = stored(bags.instances)
         nonzero, lowest = bags.instances != 0, float(values.min(initial=0))
         counts = Counts(
             len(block),
             len(labelled),
-            int(np.count_nonzero(labelled.y == 0)),
+            int(np.count_nonzero(~labelled.known)),
             weights.sum(),
             labelled.weights.sum(),
             labelled.weights @ (labelled.y < 0).all(axis=1),
             weights @ bags.sizes,
             weights[bags.owners] @ nonzero.sum(axis=1),
-            weights @ (y > 0),
-            weights @ (y < 0),
+            weights @ np.maximum(y, 0),
+            weights @ np.maximum(-y, 0),
+            weights @ block.known,
+            weights @ (y * y),
         )
         subjects = np.zeros(0, np.uint64) if labelled.subjects is None else labelled.subjects
         return Survey(
             counts,
             np.unique(nonzero.indices) if bags.is_sparse else np.flatnonzero(nonzero.any(axis=0)),
             max(-lowest, float(values.max(initial=0))),
+            int(labelled.x.sizes.max(initial=0)),
             lowest < 0,
             values.dtype == np.float32,
             frozenset([kernel]),
@@ -107,6 +117,7 @@ class Survey:
             Counts(*add_all(tuple(vars(self.counts).values()), tuple(vars(other.counts).values()))),
             np.union1d(self.columns, other.columns),
             max(self.largest, other.largest),
+            max(self.largest_bag, other.largest_bag),
             self.negative or other.negative,
             self.float32 and other.float32,
             self.kernels | other.kernels,

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import threading
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from spark_miml.core.data.bags import Bags, singletons, slices_within
+from spark_miml.core.data.bags import Bags, slices_within
 from spark_miml.core.distances import library, twin
 from spark_miml.core.distances.compiled import DenseLayout, SparseLayout
 
@@ -26,11 +25,6 @@ class Reference:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reference, (self.bags, self.float64)
-
-    @cached_property
-    def instances(self) -> Reference:
-        """The same instances, each as a bag of its own."""
-        return Reference(singletons(self.bags.instances), self.float64)
 
     def matrix(self, bags: Bags, measure: str, gamma: float = 0.0) -> np.ndarray:
         """len(bags) × len(reference) values of a Hausdorff distance, "gaussian" or "manhattan"."""

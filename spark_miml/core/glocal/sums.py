@@ -36,19 +36,15 @@ class LabelScale:
 
     varying: np.ndarray
     means: np.ndarray  # of every label, as ±1
+    spreads: np.ndarray  # of those that vary
 
     @staticmethod
     def of(counts: Counts) -> LabelScale:
-        return LabelScale(counts.varying, counts.means)
+        return LabelScale(counts.varying, counts.means, counts.deviations[counts.varying])
 
-    @property
-    def spreads(self) -> np.ndarray:
-        return np.sqrt(1 - self.means[self.varying] ** 2)
-
-    def __call__(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
         """Standardised labels, 0 where unknown, and the mask of known entries."""
-        y = y[:, self.varying]
-        known = y != 0
+        y, known = block.targets[:, self.varying], block.known[:, self.varying]
         return (y - self.means[self.varying]) / self.spreads * known, known
 
 
@@ -137,7 +133,7 @@ class Sums:
             grams = np.zeros((groups, width, width) if gram else (groups, 0, 0))
             xy, yy = np.zeros((width, count)), np.zeros((count, count))
             for block in (piece for whole in blocks for piece in whole.pieces(count)):
-                y = labels(block.y)[0]
+                y = labels(block)[0]
                 xy += _Centred(block.x, block.weights, guess).transposed_times(y)
                 yy += (y.T * block.weights) @ y
                 for m, x in _by_group(block, guess):
@@ -183,7 +179,7 @@ class Sums:
             xy, yy = np.zeros((len(w), len(u))), np.zeros((len(u), len(u)))
             for block in (piece for whole in blocks for piece in whole.pieces(4 * len(u))):
                 x = _Centred(block.x, block.weights, mean)
-                y = fill_unknown(u, penalties, *labels(block.y), x.times(w))
+                y = fill_unknown(u, penalties, *labels(block), x.times(w))
                 xy += x.transposed_times(y)
                 yy += (y.T * block.weights) @ y
             return xy, yy

@@ -64,10 +64,14 @@ def cheaper_solver(rows: int, width: int, values: float, groups: int, rank: int)
     return min(costs, key=costs.__getitem__)
 
 
+def group_count(data: Dataset, counts: Counts, settings: Settings) -> int:
+    return len(data.groups) or min(settings.n_groups, counts.labelled_rows)
+
+
 def plan_head(data: Dataset, counts: Counts, width: int, settings: Settings, advice: str) -> HeadPlan:
     """Choose the rank and the solver for `width` features, and refuse what cannot fit."""
     limits, labels = data.workers.limits, len(counts.varying)
-    groups = len(data.groups) or min(settings.n_groups, counts.labelled_rows)
+    groups = group_count(data, counts, settings)
     rank = min(settings.rank or MAX_RANK, labels)
     common, factors = label_sum_bytes(width, labels), 8 * groups * (width + labels) * rank
     limits.require(
@@ -194,7 +198,7 @@ class GlocalTrainer:
         part = np.where(self._sample.known > 0, self._held_out[ridge] - labels.means, fitted)
         if span is not None:  # ridge's scores, brought down to the user's rank
             part[:, varying] = part[:, varying] / labels.spreads @ span * labels.spreads
-        held_out = labels.means + part * self._boldness(sums, coefficients, fitted, part)
+        held_out = labels.means + part * self._spread_ratio(sums, coefficients, fitted, part)
         chosen = s.reg_param is None
         facts = {
             "regParam": penalties.ridge if chosen else s.reg_param,
@@ -210,11 +214,11 @@ class GlocalTrainer:
         }
         return GlocalFit(coefficients, intercepts, held_out, facts)
 
-    def _boldness(self, sums: Sums, w: np.ndarray, fitted: np.ndarray, held_out: np.ndarray) -> Any:
+    def _spread_ratio(self, sums: Sums, w: np.ndarray, fitted: np.ndarray, held_out: np.ndarray) -> Any:
         """For each label, how many times wider the scores of new bags spread than the held-out ones.
 
-        A fit to more bags than the sample is bolder, and a rare label's probabilities are very sensitive to
-        that. Its variance is taken over all bags, with held-out scores in place of the sampled bags' own.
+        A fit to more bags than the sample is shrunk less, and a rare label's probabilities are very sensitive
+        to that. Its variance is taken over all bags, with held-out scores in place of the sampled bags' own.
         """
         sample = self._sample
         share = sample.weights.sum() / self._counts.labelled_weight

@@ -1,1 +1,1 @@
-"""The methods: one shared preparation, then a file for each."""
+"""The methods: one shared run, then a file for each."""

@@ -1,21 +1,31 @@
 """What the baselines share: they learn only the labels that vary, and most hold all labelled bags at once."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from spark_miml.core.data.bags import Bags
 from spark_miml.core.data.sampling import HashSample
-from spark_miml.core.model import Model, Scorer
+from spark_miml.core.flow.run import Run
+from spark_miml.core.heads.view import Batch
+from spark_miml.core.model import Model
 from spark_miml.core.state import saved
-from spark_miml.core.views.preparation import Preparation
 from spark_miml.errors import InputError
 
 ALTERNATIVE = "MIMLGlocal (method glocal) has no such limit."
 MAX_BAGS = 10_000  # distinct and labelled
 MAX_INSTANCES = 300_000  # in those bags, for the methods that work on all instances together
+
+
+class Scorer(Protocol):
+    """What a baseline learns: as a model's scorer, but it reads encoded bags. It must be `@saved`."""
+
+    @property
+    def values_per_bag(self) -> int: ...
+
+    def __call__(self, bags: Bags) -> np.ndarray: ...
 
 
 @saved("withConstants")
@@ -30,28 +40,28 @@ class WithConstants:
     def values_per_bag(self) -> int:
         return self.varying.values_per_bag
 
-    def __call__(self, bags: Bags) -> np.ndarray:
-        learned = self.varying(bags)
+    def __call__(self, batch: Batch) -> np.ndarray:
+        learned = self.varying(batch.bags)
         scores = self.constants * (1 + np.abs(learned).max(axis=1, initial=0, keepdims=True))
         scores[:, self.constants == 0] = learned
         return scores
 
 
-def baseline_model(preparation: Preparation, scorer: Scorer, facts: dict[str, Any]) -> Model:
+def baseline_model(run: Run, scorer: Scorer, facts: dict[str, Any]) -> Model:
     """`scorer` scores the labels that vary."""
-    constants = np.where(preparation.counts.positives > 0, 1, -1)
-    constants[preparation.counts.varying] = 0
-    return Model.of(preparation, WithConstants(scorer, constants), facts)
+    constants = np.where(run.counts.positives > 0, 1, -1)
+    constants[run.counts.varying] = 0
+    return run.model(WithConstants(scorer, constants), facts)
 
 
-def all_labelled(preparation: Preparation, method: str, all_instances: bool = False) -> HashSample:
+def all_labelled(run: Run, method: str, all_instances: bool = False) -> HashSample:
     """Every distinct labelled bag, for a method that compares them all. Refuses too many."""
-    surveyed = preparation.surveyed
+    surveyed = run.data
     chosen = surveyed.survey.labelled_bags
     if len(chosen) > MAX_BAGS:
         raise InputError(
             f"{method} works on all bags together, so it takes at most {MAX_BAGS:,} labelled bags; "
-            f"there are {preparation.counts.labelled_rows:,}. {ALTERNATIVE}"
+            f"there are {run.counts.labelled_rows:,}. {ALTERNATIVE}"
         )
     if all_instances and chosen.instances() > MAX_INSTANCES:
         raise InputError(
@@ -59,7 +69,7 @@ def all_labelled(preparation: Preparation, method: str, all_instances: bool = Fa
             f"labelled bags; there are {chosen.instances():,}. {ALTERNATIVE}"
         )
     size = 4 * len(chosen) ** 2 + chosen.instances() * surveyed.instance_bytes
-    preparation.workers.limits.require(
+    run.workers.limits.require(
         f"{method} on {len(chosen):,} bags", ALTERNATIVE, driver=3 * size, worker=5 * size, result=size
     )
     return chosen

@@ -21,10 +21,10 @@ from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.dataset import Dataset
 from spark_miml.core.data.hashing import content_keys, generator, priorities
 from spark_miml.core.data.sampling import fetch
+from spark_miml.core.flow.run import Run
 from spark_miml.core.learners.baseline import ALTERNATIVE, baseline_model, usual_gamma
 from spark_miml.core.learners.votes import Round, Votes
 from spark_miml.core.model import Model
-from spark_miml.core.views.preparation import Preparation
 from spark_miml.errors import InputError
 
 MAX_PAIRS = 20_000_000  # labelled bags × labels
@@ -48,7 +48,7 @@ class _Pairs:
     @staticmethod
     def of(data: Dataset, varying: np.ndarray, seed: int, count: int, nbytes: float) -> _Pairs:
         found = fetch(data.map(lambda b: replace(b, x=b.x.sizes, y=b.y[:, varying])), seed, count, nbytes)
-        counts = np.stack([(found.known - found.positives).round(12), found.positives], axis=2)
+        counts = np.stack([found.negatives, found.positives], axis=2)
         bags, labels, positive = np.nonzero(counts)
         return _Pairs(
             seed,
@@ -61,14 +61,14 @@ class _Pairs:
         )
 
 
-def train_boost(preparation: Preparation) -> Model:
-    workers, settings, labelled = preparation.workers, preparation.settings, preparation.labelled
-    seed, varying, width = settings.random_state, preparation.counts.varying, labelled.width
-    nbytes = _check_size(preparation)
-    scaler = preparation.scaler
-    gamma = settings.gamma or usual_gamma(scaler(preparation.sample.x).instances)
+def train_boost(run: Run) -> Model:
+    workers, settings, labelled = run.workers, run.settings, run.labelled
+    seed, varying, width = settings.random_state, run.counts.varying, labelled.width
+    nbytes = _check_size(run)
+    scaler = run.scaler
+    gamma = settings.gamma or usual_gamma(scaler(run.sample.x).instances)
     with workers.phase("survey", "Listing the pairs of a bag and a label"):
-        pairs = _Pairs.of(labelled, varying, seed, preparation.counts.labelled_rows, nbytes)
+        pairs = _Pairs.of(labelled, varying, seed, run.counts.labelled_rows, nbytes)
     weights, no_priors = pairs.weights / (pairs.weights.sum() or 1), np.zeros(len(varying))
     rounds: list[Round] = []
     steps: list[float] = []
@@ -92,7 +92,7 @@ def train_boost(preparation: Preparation) -> Model:
         weights /= weights.sum()
         reason = "separated" if errors.max() < 0.5 else "maxIter" if len(steps) == settings.max_iter else None
 
-    priors = no_priors if steps else preparation.counts.means[varying]
+    priors = no_priors if steps else run.counts.means[varying]
     votes = Votes.of(scaler, width, gamma, rounds, steps, priors)
     facts = {
         "gamma": gamma,
@@ -100,7 +100,7 @@ def train_boost(preparation: Preparation) -> Model:
         "steps": steps,
         "stopReason": reason,
     }
-    return baseline_model(preparation, votes, facts)
+    return baseline_model(run, votes, facts)
 
 
 def best_step(weights: np.ndarray, errors: np.ndarray) -> float:
@@ -116,20 +116,20 @@ def best_step(weights: np.ndarray, errors: np.ndarray) -> float:
     return MAX_STEP if slope(MAX_STEP) <= 0 else float(brentq(slope, 0, MAX_STEP))
 
 
-def _check_size(preparation: Preparation) -> float:
+def _check_size(run: Run) -> float:
     """Refuses what cannot fit. Returns the bytes that a pass brings to the driver."""
-    counts, drawn = preparation.counts, preparation.settings.instances_per_round
+    counts, drawn = run.counts, run.settings.instances_per_round
     pairs = counts.labelled_rows * len(counts.varying)
     if pairs > MAX_PAIRS:
         raise InputError(
             f"MIMLBoost keeps a weight for every labelled bag and label, and takes at most {MAX_PAIRS:,} "
             f"such pairs; there are {pairs:,}. {ALTERNATIVE}"
         )
-    nbytes, limits = 16 * pairs + 32 * counts.labelled_rows, preparation.workers.limits
+    nbytes, limits = 24 * pairs + 32 * counts.labelled_rows, run.workers.limits
     limits.require(f"MIMLBoost's {pairs:,} weights", ALTERNATIVE, driver=6 * nbytes, result=nbytes)
     limits.require(
         f"A round of {drawn:,} instances", "Lower instancesPerRound.",
-        driver=13 * drawn**2, result=drawn * preparation.surveyed.instance_bytes,
+        driver=13 * drawn**2, result=drawn * run.data.instance_bytes,
     )  # fmt: skip
     return nbytes
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from spark_miml.core.data.bags import Bags
 from spark_miml.core.data.dataset import Dataset
-from spark_miml.core.data.form import Form, Surveyed
+from spark_miml.core.data.form import Form, TrainingData
 from spark_miml.core.data.scaling import Scaler
 from spark_miml.core.data.survey import take_survey
+from spark_miml.core.heads.view import Distances
 from spark_miml.core.medoids.refinement import cluster_totals
 from spark_miml.core.medoids.search import find_medoids, plan_medoids, sample_capacity
 from spark_miml.core.params import Settings
 from spark_miml.core.state import saved
-from spark_miml.core.views.view import Distances
 
 
 @saved("clusteringSummary")
@@ -44,10 +44,10 @@ class Clustering:
 def cluster_bags(data: Dataset, settings: Settings) -> tuple[Clustering, np.ndarray]:
     """The clustering, and its medoids' content keys."""
     survey = take_survey(data, settings.random_state, sample_capacity(settings))
-    surveyed = Surveyed.of(data, survey, Form.of(survey, data.width, drop_unused=False))
+    surveyed = TrainingData.of(data, survey, Form.of(survey, data.width, drop_unused=False))
     plan = plan_medoids(surveyed, settings)
     medoids, keys = find_medoids(surveyed, Scaler("none"), plan, settings)
     with data.workers.phase("assignment", "Assigning all bags to medoids"):
-        sizes, cost = cluster_totals(surveyed.data, medoids, settings.distance)
+        sizes, cost = cluster_totals(surveyed.bags, medoids, settings.distance)
     summary = ClusteringSummary(cost, sizes.tolist(), plan.sample_size, data.skipped)
     return Clustering(surveyed.form, Distances(medoids, settings.distance), summary), keys

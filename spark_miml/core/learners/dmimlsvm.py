@@ -26,13 +26,13 @@ from spark_miml.core.data.bags import Bags, singletons
 from spark_miml.core.data.blocks import row_slices
 from spark_miml.core.data.sampling import Sample, random_instances
 from spark_miml.core.data.scaling import Scaler, unit_rows
+from spark_miml.core.flow.run import Run
 from spark_miml.core.learners.baseline import ALTERNATIVE, all_labelled, baseline_model, usual_gamma
 from spark_miml.core.learners.machines import Support
 from spark_miml.core.model import Model
 from spark_miml.core.numerics.linear import plus_identity, symmetric_powers
 from spark_miml.core.params import Settings
 from spark_miml.core.state import saved
-from spark_miml.core.views.preparation import Preparation
 from spark_miml.errors import InputError
 
 MAX_PAIRS = 5_000_000  # of an instance and a label
@@ -135,10 +135,10 @@ class _Objective:
         return self._inverse_root @ found.x.reshape(point.shape)
 
 
-def train_dmimlsvm(preparation: Preparation) -> Model:
+def train_dmimlsvm(run: Run) -> Model:
     """The driver holds φ of every labelled instance, and a few numbers for each of them and each label."""
-    settings, workers, labels = preparation.settings, preparation.workers, preparation.counts.varying
-    chosen = all_labelled(preparation, "DMIMLSVM", all_instances=True)
+    settings, workers, labels = run.settings, run.workers, run.counts.varying
+    chosen = all_labelled(run, "DMIMLSVM", all_instances=True)
     total, pairs = chosen.instances(), chosen.instances() * len(labels)
     if pairs > MAX_PAIRS:
         raise InputError(
@@ -150,8 +150,8 @@ def train_dmimlsvm(preparation: Preparation) -> Model:
         f"DMIMLSVM on {total:,} instances", ALTERNATIVE, driver=8 * total * count + 64 * pairs
     )
 
-    sample = preparation.surveyed.fetch_bags(chosen, labelled=True)
-    bags, scaler = preparation.scaler(sample.x), preparation.scaler
+    sample = run.data.fetch_bags(chosen, labelled=True)
+    bags, scaler = run.scaler(sample.x), run.scaler
     gamma = settings.gamma or usual_gamma(bags.instances)
     points = scaler(singletons(random_instances(sample.x, count, settings.random_state)))
     landmarks = Support(points, gamma)
@@ -178,4 +178,4 @@ def train_dmimlsvm(preparation: Preparation) -> Model:
                 point = tried if (value := objective(tried)) < history[-1] else point
                 history.append(min(value, history[-1]))
     facts = {"gamma": gamma, "numSupportVectors": len(points), "objectiveHistory": history}
-    return baseline_model(preparation, SetFunctions(scaler, landmarks, basis, point[:-1], point[-1]), facts)
+    return baseline_model(run, SetFunctions(scaler, landmarks, basis, point[:-1], point[-1]), facts)

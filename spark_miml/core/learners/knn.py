@@ -10,12 +10,12 @@ import numpy as np
 
 from spark_miml.core.data.bags import Bags
 from spark_miml.core.data.blocks import row_slices
+from spark_miml.core.flow.run import Run
+from spark_miml.core.heads.view import Distances, View
 from spark_miml.core.learners.baseline import all_labelled, baseline_model
 from spark_miml.core.medoids.search import distances_among
 from spark_miml.core.model import Model
 from spark_miml.core.state import saved
-from spark_miml.core.views.preparation import Preparation
-from spark_miml.core.views.view import Distances, View
 
 
 @saved("neighbours")
@@ -45,16 +45,14 @@ def _around(distances: np.ndarray, count: int, radii: np.ndarray) -> np.ndarray:
     return (distances <= _nth_smallest(distances, count)[:, None]).astype(float) + (distances <= radii)
 
 
-def train_knn(preparation: Preparation) -> Model:
-    settings, varying = preparation.settings, preparation.counts.varying
-    sample = preparation.surveyed.fetch_bags(
-        all_labelled(preparation, "MIMLKNN", all_instances=True), labelled=True
-    )
-    bags, others = preparation.scaler(sample.x), len(sample) - 1
-    distances = distances_among(preparation.workers, bags, settings.distance)
+def train_knn(run: Run) -> Model:
+    settings, varying = run.settings, run.counts.varying
+    sample = run.data.fetch_bags(all_labelled(run, "MIMLKNN", all_instances=True), labelled=True)
+    bags, others = run.scaler(sample.x), len(sample) - 1
+    distances = distances_among(run.workers, bags, settings.distance)
     np.fill_diagonal(distances, np.inf)  # a training bag is not its own neighbour
 
-    with preparation.workers.phase("neighbours", "Counting the labels round each bag"):
+    with run.workers.phase("neighbours", "Counting the labels round each bag"):
         pieces, count = list(row_slices(len(sample), len(sample))), min(settings.n_neighbours, others)
         radii = np.concatenate(
             [_nth_smallest(distances[rows], min(settings.n_citers, others)) for rows in pieces]
@@ -68,7 +66,7 @@ def train_knn(preparation: Preparation) -> Model:
         for at, roots in enumerate(patterns.T[:, :, None]):
             same = pattern_of.ravel() == at
             coefficients[:, same] = np.linalg.lstsq(features * roots, targets[:, same] * roots, rcond=1e-8)[0]
-    training = View(preparation.scaler, Distances(bags, settings.distance))
+    training = View(run.scaler, Distances(bags, settings.distance))
     return baseline_model(
-        preparation, Neighbours(training, count, radii, applies @ coefficients[:-1], coefficients[-1]), {}
+        run, Neighbours(training, count, radii, applies @ coefficients[:-1], coefficients[-1]), {}
     )

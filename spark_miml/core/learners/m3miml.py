@@ -15,11 +15,11 @@ from scipy import sparse
 from spark_miml.core.data.bags import Bags, stack_rows
 from spark_miml.core.data.dataset import warn
 from spark_miml.core.data.scaling import Scaler
+from spark_miml.core.flow.run import Run
+from spark_miml.core.heads.measures import Mean
 from spark_miml.core.learners.baseline import all_labelled, baseline_model
 from spark_miml.core.model import Model
 from spark_miml.core.state import saved
-from spark_miml.core.views.pooled import Mean
-from spark_miml.core.views.preparation import Preparation
 
 _MAX_SWEEPS = 20_000
 _INTERCEPT_SCALE = 10.0  # liblinear penalises the intercept as a feature of this size, so hardly at all
@@ -43,16 +43,14 @@ class LargestScore:
         )
 
 
-def train_m3miml(preparation: Preparation) -> Model:
-    workers, labels, cost = preparation.workers, preparation.counts.varying, preparation.settings.cost
-    sample = preparation.surveyed.fetch_bags(
-        all_labelled(preparation, "M3MIML", all_instances=True), labelled=True
-    )
-    bags = preparation.scaler(sample.x)
+def train_m3miml(run: Run) -> Model:
+    workers, labels, cost = run.workers, run.counts.varying, run.settings.cost
+    sample = run.data.fetch_bags(all_labelled(run, "M3MIML", all_instances=True), labelled=True)
+    bags = run.scaler(sample.x)
     points = stack_rows([Mean(bags.width)(bags), bags.instances])
     centre = np.zeros(bags.width) if bags.is_sparse else points.mean(axis=0)
     points = points if bags.is_sparse else points - centre
-    positives, negatives = sample.positives, (sample.known - sample.positives).round(12) / bags.sizes[:, None]
+    positives, negatives = sample.positives, sample.negatives / bags.sizes[:, None]
 
     def fit(label: int) -> tuple[np.ndarray, float, bool]:
         weights = np.append(positives[:, label], negatives[bags.owners, label])
@@ -69,9 +67,7 @@ def train_m3miml(preparation: Preparation) -> Model:
             coefficients[:, j], intercepts[j], stopped[j] = fitted
     if stopped.any():
         warn(f"{int(stopped.sum())} labels' SVMs did not converge. Lower cost, or choose another scaling.")
-    return baseline_model(
-        preparation, LargestScore(preparation.scaler, coefficients, intercepts - centre @ coefficients), {}
-    )
+    return baseline_model(run, LargestScore(run.scaler, coefficients, intercepts - centre @ coefficients), {})
 
 
 def _linear_svm(

@@ -20,12 +20,12 @@ from scipy.optimize import linprog
 
 from spark_miml.core.data.bags import slices_within
 from spark_miml.core.data.dataset import Workers
+from spark_miml.core.flow.run import Run
 from spark_miml.core.learners.baseline import ALTERNATIVE, all_labelled
 from spark_miml.core.learners.machines import fit_machines
 from spark_miml.core.learners.svm import KernelProblem, medoid_problem
 from spark_miml.core.model import Model
 from spark_miml.core.params import Settings
-from spark_miml.core.views.preparation import Preparation
 from spark_miml.errors import InputError
 
 MAX_PAIRS = 500_000  # of a bag and a label
@@ -33,19 +33,19 @@ _PAIRS_IN_A_PROGRAM = 2000
 _LEAST_GAIN = 1e-3  # of a round, as a share of the objective; libsvm solves no more exactly
 
 
-def train_mlloc(preparation: Preparation) -> Model:
+def train_mlloc(run: Run) -> Model:
     """A round costs as much as MIMLSVM's SVMs. The regression is cubic in the labelled bags."""
-    count, labels = len(all_labelled(preparation, "MIMLLOC")), len(preparation.counts.varying)
+    count, labels = len(all_labelled(run, "MIMLLOC")), len(run.counts.varying)
     if count * labels > MAX_PAIRS:
         raise InputError(
             f"MIMLLOC fits all labels again in each round, so it takes at most {MAX_PAIRS:,} pairs of a "
             f"labelled bag and a label; there are {count * labels:,}. {ALTERNATIVE}"
         )
-    preparation.workers.limits.require(f"MIMLLOC on {count:,} bags", ALTERNATIVE, driver=24 * count**2)
+    run.workers.limits.require(f"MIMLLOC on {count:,} bags", ALTERNATIVE, driver=24 * count**2)
     problem, settings, workers = (
-        medoid_problem(preparation, "MIMLLOC"),
-        preparation.settings,
-        preparation.workers,
+        medoid_problem(run, "MIMLLOC"),
+        run.settings,
+        run.workers,
     )
     if not labels:
         return problem.model(np.zeros((count, 0)), np.zeros(0))

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from spark_miml.core.data.dataset import Dataset
+from spark_miml.core.flow.preparation import prepared
+from spark_miml.core.flow.run import Run
 from spark_miml.core.learners.baseline import MAX_BAGS
 from spark_miml.core.learners.boost import train_boost
 from spark_miml.core.learners.dmimlsvm import train_dmimlsvm
@@ -14,22 +16,22 @@ from spark_miml.core.learners.m3miml import train_m3miml
 from spark_miml.core.learners.mlloc import train_mlloc
 from spark_miml.core.learners.svm import train_svm, train_svm_plus
 from spark_miml.core.model import Model
+from spark_miml.core.objectives.labels import Labels
+from spark_miml.core.objectives.objective import Objective
 from spark_miml.core.outputs.task import label_position
 from spark_miml.core.params import DECISION_PARAMS, HEAD_PARAMS, MEDOID_PARAMS, PARAMS, ParamSpec, Settings
 from spark_miml.core.rules import auto_or_some_of
-from spark_miml.core.views.preparation import Preparation
 from spark_miml.core.views.table import VIEWS
-
-Train = Callable[[Preparation, Sequence[Settings]], list[Model]]
 
 
 @dataclass(frozen=True)
 class Learner:
-    run: Train
+    run: Callable[[Run], list[Model]]  # a model for each setting of the grid
     param_names: tuple[str, ...]
     defaults: Mapping[str, Any] = field(default_factory=dict)  # where they differ from those of Settings
-    labelled_capacity: int = 0  # as in Preparation
+    labelled_capacity: int = 0  # as in `prepared`
     views: Mapping[str, Any] = field(default_factory=dict)  # those that the `views` param may name
+    objective: Callable[[bool | None], Objective] = Labels.of
 
     @property
     def params(self) -> dict[str, ParamSpec]:
@@ -43,21 +45,23 @@ class Learner:
         return Settings(**{**self.defaults, **values})
 
     def train(self, data: Dataset, grid: Sequence[Settings], one_class: bool | None = False) -> list[Model]:
-        """A model for each of `grid`. Its settings may differ only in GLOCAL's params and in decisions."""
+        """A model for each of `grid`. Its settings may differ only in GLOCAL's params and in decisions.
+
+        `one_class` says that each bag has exactly one label; with None, the training labels decide.
+        """
         for label in {label for each in grid for label in each.label_thresholds or ()}:
             label_position(data.labels, label)
         undecided = [
             replace(each, **{name: PARAMS[name].default for name in DECISION_PARAMS}) for each in grid
         ]
         distinct = list(dict.fromkeys(undecided))
-        models = self.run(Preparation(data, distinct[0], one_class, self.labelled_capacity), distinct)
+        with prepared(data, distinct, self.objective(one_class), self.labelled_capacity) as run:
+            models = self.run(run)
         return [models[distinct.index(each)] for each in undecided]
 
 
-def _baseline(train: Callable[[Preparation], Model], *names: str, **defaults: Any) -> Learner:
-    return Learner(
-        lambda preparation, _: [train(preparation)], ("scaling", "min_labels", *names), defaults, MAX_BAGS
-    )
+def _baseline(train: Callable[[Run], Model], *names: str, **defaults: Any) -> Learner:
+    return Learner(lambda run: [train(run)], ("scaling", "min_labels", *names), defaults, MAX_BAGS)
 
 
 LEARNERS = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from spark_miml.core.data.bags import Bags
 from spark_miml.core.data.dataset import Dataset, Workers, warn
-from spark_miml.core.data.form import Surveyed
+from spark_miml.core.data.form import TrainingData
 from spark_miml.core.data.sampling import SAMPLE_BYTES, thinned, without_labels
 from spark_miml.core.data.scaling import Scaler
 from spark_miml.core.distances import Hausdorff, pair_cost, pairwise_matrix
@@ -32,19 +32,19 @@ def sample_capacity(settings: Settings) -> int:
     return settings.sample_size or max(_MAX_SAMPLE, 2 * (settings.n_medoids or 0))
 
 
-def reference_budget(surveyed: Surveyed) -> float:
+def reference_budget(surveyed: TrainingData) -> float:
     """How many reference instances a bag may be compared with. Time is then linear in the bag's size."""
     work = max(_WORK_PER_BAG / surveyed.survey.counts.bag_size, _WORK_PER_INSTANCE)
     return min(work / pair_cost(1, surveyed.instance_bytes / 8), SAMPLE_BYTES / surveyed.instance_bytes)
 
 
-def reference_work(surveyed: Surveyed, wanted: float) -> float:
+def reference_work(surveyed: TrainingData, wanted: float) -> float:
     """The multiply-adds to compare one bag with as many of `wanted` reference instances as it may."""
     pairs = surveyed.survey.counts.bag_size * min(wanted, reference_budget(surveyed))
     return pairs * pair_cost(1, surveyed.instance_bytes / 8)
 
 
-def medoid_size(surveyed: Surveyed, settings: Settings) -> int:
+def medoid_size(surveyed: TrainingData, settings: Settings) -> int:
     """The most instances that a reference bag keeps."""
     first, (least, most) = surveyed.survey.bags.first(_MEDOIDS_BEFORE_SIZE), _MEDOID_SIZES
     return settings.medoid_size or min(first.within(reference_budget(surveyed), 1, least)[1], most)
@@ -59,7 +59,7 @@ class MedoidPlan:
 
 
 def plan_medoids(
-    surveyed: Surveyed, settings: Settings, wanted: int = MAX_MEDOIDS, rough: bool = False
+    surveyed: TrainingData, settings: Settings, wanted: int = MAX_MEDOIDS, rough: bool = False
 ) -> MedoidPlan:
     """Refuses what cannot fit, and warns where the cost of large bags overrides `wanted`.
 
@@ -86,7 +86,7 @@ def plan_medoids(
     usual = min(usual, int(np.searchsorted(instances, SAMPLE_BYTES / surveyed.instance_bytes, side="right")))
     least = count * 3 // 2 if rough else min(2 * count, _MAX_SAMPLE)
     sampled = min(settings.sample_size or (least if rough else max(usual, least, count)), len(available))
-    surveyed.data.workers.limits.require(
+    surveyed.bags.workers.limits.require(
         f"The distances among {sampled:,} sampled bags",
         "Lower sampleSize or numMedoids.",
         driver=5 * sampled * (sampled + count * (count < sampled)),
@@ -101,10 +101,10 @@ def distances_among(workers: Workers, bags: Bags, distance: str) -> np.ndarray:
 
 
 def find_medoids(
-    surveyed: Surveyed, scaler: Scaler, plan: MedoidPlan, settings: Settings
+    surveyed: TrainingData, scaler: Scaler, plan: MedoidPlan, settings: Settings
 ) -> tuple[Bags, np.ndarray]:
     """The scaled medoids and their keys: FasterPAM on a sample, then refinement if that left bags out."""
-    workers, available, counts = surveyed.data.workers, surveyed.survey.bags, surveyed.survey.counts
+    workers, available, counts = surveyed.bags.workers, surveyed.survey.bags, surveyed.survey.counts
     count, size = plan.count, plan.medoid_size
     sample = surveyed.fetch_bags(available.first(plan.sample_size), False, size)
     medoids, keys = scaler(sample.x), sample.keys
@@ -116,7 +116,7 @@ def find_medoids(
         del distances
 
     if plan.refined:
-        scaled: Dataset = surveyed.data.map(
+        scaled: Dataset = surveyed.bags.map(
             lambda block: without_labels(block).with_x(scaler(thinned(block.x, size)))
         )
         bags = max(counts.rows, counts.weight)

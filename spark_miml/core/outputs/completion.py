@@ -23,7 +23,7 @@ from scipy.special import expit, log_expit, logit
 from spark_miml.core.data.hashing import generator
 from spark_miml.core.data.sampling import Sample
 from spark_miml.core.numerics.linear import conjugate_gradients, plus_identity
-from spark_miml.core.numerics.logistic import log_losses, non_negative_logistic
+from spark_miml.core.numerics.losses import LOG_LOSS, non_negative_fit
 from spark_miml.core.outputs.calibration import Calibration
 from spark_miml.core.state import saved
 from spark_miml.core.validation.folds import Folds
@@ -179,7 +179,7 @@ def learn_completion(
     tried = np.concatenate([rows for _, rows, _ in trials])
     weights = sample.known[tried] * ~np.vstack([mask for _, _, mask in trials])
     hidden, total = weights > 0, max(weights.sum(), sample.weights.mean())
-    logits, truth = calibration.logits(scores[tried])[hidden], (1 + targets[tried][hidden]) / 2
+    logits, truth = calibration.logits(scores[tried])[hidden], targets[tried][hidden]
     penalty = _TRUST_PENALTY * sample.weights.mean() / total
 
     @cache
@@ -196,8 +196,8 @@ def learn_completion(
             for estimate, rows, mask in trials
         ]
         x = np.concatenate(evidence, axis=1)[:, hidden]
-        trust, losses = non_negative_logistic(x, truth, weights[hidden] / total, penalty, logits)
-        gains = weights[hidden] * (log_losses(logits, truth) - losses)
+        trust, losses = non_negative_fit(LOG_LOSS, x, truth, weights[hidden] / total, penalty, logits)
+        gains = weights[hidden] * (LOG_LOSS.values(logits, truth) - losses)
         return trust, np.bincount(tried[np.nonzero(hidden)[0]], gains, len(sample))
 
     def gain(shrinkage: float, share: float) -> float:

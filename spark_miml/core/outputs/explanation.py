@@ -15,13 +15,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from spark_miml.core.data.bags import Bags, offsets_of
+from spark_miml.core.data.bags import Bags
 from spark_miml.core.data.scaling import Scaler
+from spark_miml.core.heads.measures import Mean, MeanKernel, median_distance
+from spark_miml.core.heads.mix import Head, LinearHead, Mix
+from spark_miml.core.heads.view import Batch, View
 from spark_miml.core.numerics.linear import plus_identity
-from spark_miml.core.views.mix import Head, LinearHead, Mix
-from spark_miml.core.views.pooled import Mean
-from spark_miml.core.views.prototypes import MeanKernel, median_distance
-from spark_miml.core.views.view import Batch, View
 
 STAND_IN_INSTANCES = 1000
 _PROTOTYPES = 400
@@ -30,7 +29,7 @@ _PENALTY = 1e-3  # small, since the targets have no noise
 _TIE = 1e-9  # scores closer than this are equal, so that rounding never chooses among equal instances
 
 
-def instance_scorer(mix: Mix, singles: Bags, scaler: Scaler, bag_size: float) -> Mix:
+def instance_scorer(mix: Mix, singles: Batch, scaler: Scaler, bag_size: float) -> Mix:
     """The mix for bags of one instance, of which `singles` is a random sample. `bag_size` is the mean n.
 
     Sparse instances get no stand-in: a sample holds too few of their features.
@@ -40,16 +39,15 @@ def instance_scorer(mix: Mix, singles: Bags, scaler: Scaler, bag_size: float) ->
         for name, head in mix.heads.items()
         if not (_scores_instances(head) or _reads_the_mean(head))
     }
-    if not slow or singles.is_sparse:
+    if not slow or singles.bags.is_sparse:
         return mix
-    batch, weight = Batch(singles), sum(mix.weights[name] for name in slow)
+    weight = sum(mix.weights[name] for name in slow)
     targets = sum(
-        mix.weights[name] / weight * (head.scores(batch) - mix.means) for name, head in slow.items()
+        mix.weights[name] / weight * (head.scores(singles) - mix.means) for name, head in slow.items()
     )
-    points = batch.scaled(scaler)[:_PROTOTYPES]
-    points = Bags(points.instances, points.offsets)
+    points = singles.scaled(scaler)[:_PROTOTYPES]
     view = View(scaler, MeanKernel(points, _GAMMA / median_distance(points) ** 2))
-    features = batch.features(view)
+    features = singles.features(view)
     centre, mean = features.mean(axis=0), np.mean(targets, axis=0)
     features = features - centre
     coefficients = np.linalg.solve(plus_identity(features.T @ features, _PENALTY), features.T @ targets)
@@ -73,11 +71,16 @@ def _reads_the_mean(head: Head) -> bool:
 
 
 def highest(bags: Bags, values: np.ndarray) -> np.ndarray:
-    """From instances × labels to bags × labels: the position in its bag of the first highest value."""
-    starts, owners = bags.offsets[:-1], bags.owners
-    tops = values >= np.maximum.reduceat(values, starts)[owners] - _TIE
-    slots = np.arange(len(values)) - starts[owners]
-    return np.minimum.reduceat(np.where(tops, slots[:, None], len(values)), starts)
+    """From instances × labels to bags × labels: the position in its bag of the first highest value.
+
+    NaN is passed over, and a bag that has nothing else gets -1.
+    """
+    found, filled = np.full((len(bags), values.shape[1]), -1), bags.sizes > 0
+    starts = bags.offsets[:-1][filled]
+    tops = values >= np.repeat(np.fmax.reduceat(values, starts), bags.sizes[filled], axis=0) - _TIE
+    slots = np.arange(len(values)) - bags.offsets[bags.owners]
+    found[filled] = np.minimum.reduceat(np.where(tops, slots[:, None], len(values)), starts)
+    return np.where(found < len(values), found, -1)
 
 
 def scores_without(
@@ -93,7 +96,7 @@ def scores_without(
         leaving = keys[rows, waiting[rows].argmax(axis=1)]
         staying = waiting.any(axis=1)[bags.owners]
         staying[bags.offsets[rows] + leaving] = False
-        rest = Bags(bags.instances[np.flatnonzero(staying)], offsets_of(bags.sizes[rows] - 1))
+        rest = bags.regrouped(np.flatnonzero(staying), bags.sizes[rows] - 1, rows)
         done = waiting[rows] & (keys[rows] == leaving[:, None])
         found[rows] = np.where(done, score(rest), found[rows])
         waiting[rows] &= ~done

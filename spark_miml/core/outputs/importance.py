@@ -8,7 +8,7 @@ does not depend on the order or the partitions of the data.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ import numpy as np
 from spark_miml.core.data.bags import Bags
 from spark_miml.core.data.blocks import dense
 from spark_miml.core.data.hashing import content_keys, mix, priorities
+from spark_miml.core.data.raw import RawBags
+from spark_miml.core.data.schema import TIME
 from spark_miml.errors import InputError
 
 MOST_COLUMNS = 5000  # each costs one scoring of the bags
@@ -46,13 +48,35 @@ def donor_count(width: int) -> int:
 
 def donor_candidates(bags: Bags) -> tuple[np.ndarray, np.ndarray]:
     """Each bag's priority, and a random instance of it. The donors are those with the lowest priorities."""
-    keys = _instance_keys(bags)
-    rows = np.lexsort((keys, bags.owners))[bags.offsets[:-1]]
-    return priorities(keys[rows], 0).astype(np.float64), dense(bags.instances[rows])
+    events = _events(bags.arranged()[0])
+    keys = _instance_keys(events)
+    rows = np.lexsort((keys, events.owners))[events.offsets[:-1]]
+    return priorities(keys[rows], 0).astype(np.float64), dense(events.instances[rows])
+
+
+def _events(bags: Bags) -> Bags:
+    return bags.comparable() if isinstance(bags, RawBags) else bags
 
 
 def _instance_keys(bags: Bags) -> np.ndarray:
     return mix(content_keys(bags.instances) + mix(content_keys(bags))[bags.owners])
+
+
+def replaced(bags: Bags, feature: Feature, values: np.ndarray) -> Bags:
+    """With other values of one feature: a row for each instance, or if it is `by_bag` for each bag."""
+    span = feature.span
+    if isinstance(bags, RawBags):
+        if bags.schema.kinds[bags.schema.names.index(feature.name)] == TIME:  # given as in `comparable`
+            values = (
+                values + np.nan_to_num(bags.times if feature.by_bag else bags.times[bags.owners])[:, None]
+            )
+        if span.start >= bags.width:
+            own = dense(bags.columns).astype(np.float64)
+            own[:, span.start - bags.width : span.stop - bags.width] = values
+            return replace(bags, columns=own)
+    x = dense(bags.instances).copy()
+    x[:, span] = values[bags.owners] if feature.by_bag else values
+    return replace(bags, instances=x)
 
 
 def loss_rises(
@@ -64,18 +88,16 @@ def loss_rises(
 ) -> np.ndarray:
     """Bags × features × labels; NaN where `y`, which is ±1 otherwise, is 0 for unknown."""
 
-    def losses(changed: np.ndarray) -> np.ndarray:
-        p = probabilities(Bags(changed, bags.offsets))
+    def losses(changed: Bags) -> np.ndarray:
+        p = probabilities(changed)
         return np.where(y == 0, np.nan, -np.log(np.where(y > 0, p, 1 - p).clip(_LEAST_PROBABILITY)))
 
-    x = dense(bags.instances).copy()
-    before, rises = losses(x), []
-    keys = {False: _instance_keys(bags), True: content_keys(bags)[bags.owners]}
+    bags = bags.arranged()[0]
+    events, before, rises = _events(bags), losses(bags), []
+    keys = {False: _instance_keys(events)[bags.sizes[events.owners] > 0], True: content_keys(events)}
     for number, feature in enumerate(features, 1):
-        own = x[:, feature.span].copy()
-        x[:, feature.span] = donors[priorities(keys[feature.by_bag], number) % len(donors), feature.span]
-        rises.append(losses(x) - before)
-        x[:, feature.span] = own
+        drawn = donors[priorities(keys[feature.by_bag], number) % len(donors), feature.span]
+        rises.append(losses(replaced(bags, feature, drawn)) - before)
     return np.stack(rises, axis=1)
 
 

@@ -1,7 +1,8 @@
 """Weighs the views by their held-out scores, and drops those that earn nothing.
 
-The weights are those of a logistic regression from the views' scores to the labels, kept non-negative
-(stacking). Least squares would favour a view whose scores are bounded, however it ranks the labels.
+The weights are those of a regression from the views' scores to the targets, by the objective's loss and kept
+non-negative (stacking). For labels, least squares would favour a view whose scores are bounded, however it
+ranks the labels.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 
 from spark_miml.core.data.hashing import generator
 from spark_miml.core.data.sampling import Sample
-from spark_miml.core.numerics.logistic import non_negative_logistic
+from spark_miml.core.numerics.losses import LOG_LOSS, Loss, non_negative_fit
 from spark_miml.core.validation.folds import CLEAR_GAIN, Folds
 
 _FOLDS = 5
@@ -20,7 +21,9 @@ _PENALTY = 1e-6  # keeps the weights finite where the scores separate the labels
 
 
 class Mixer:
-    def __init__(self, held_out: Mapping[str, np.ndarray], sample: Sample, folds: Folds) -> None:
+    def __init__(
+        self, held_out: Mapping[str, np.ndarray], sample: Sample, folds: Folds, loss: Loss = LOG_LOSS
+    ) -> None:
         # Of many entries, a random share of each sign is taken, and counts for all.
         signs = [
             np.flatnonzero(mask)
@@ -34,14 +37,16 @@ class Mixer:
         entries = np.concatenate(taken)
         self._sample, self._folds, self._rows = sample, folds, entries // sample.known.shape[1]
         self._scores = {name: scores.ravel()[entries] for name, scores in held_out.items()}
-        self._truth = (1 + sample.targets.ravel()[entries]) / 2
+        self._loss, self._targets = loss, sample.targets.ravel()[entries]
         self._known = sample.known.ravel()[entries] * np.repeat(steps, list(map(len, taken)))
         self._solve = cache(self._regression)
 
     def _regression(self, *names: str) -> tuple[np.ndarray, np.ndarray]:
-        """The views' weights, and each row's summed log loss."""
-        x = np.array([*(self._scores[name] for name in names), np.ones(len(self._truth))])
-        w, losses = non_negative_logistic(x, self._truth, self._known / self._known.sum(), _PENALTY, free=1)
+        """The views' weights, and each row's summed loss."""
+        x = np.array([*(self._scores[name] for name in names), np.ones(len(self._targets))])
+        w, losses = non_negative_fit(
+            self._loss, x, self._targets, self._known / self._known.sum(), _PENALTY, free=1
+        )
         return w[:-1], np.bincount(self._rows, self._known * losses, len(self._sample))
 
     def weights(self) -> dict[str, float]:
@@ -51,7 +56,7 @@ class Mixer:
         return dict(zip(self._scores, (weights / weights.sum()).tolist(), strict=True))
 
     def _gain(self, names: Sequence[str], over: Sequence[str]) -> float:
-        """In standard errors: by how much the mix of `names` has a lower log loss than that of `over`."""
+        """In standard errors: by how much the mix of `names` has a lower loss than that of `over`."""
         return self._folds.standard_errors(self._sample, self._solve(*over)[1] - self._solve(*names)[1])
 
     def promising(self, costs: Mapping[str, float], in_turn: bool) -> list[str]:
@@ -82,10 +87,12 @@ def mixed(held_out: Mapping[str, np.ndarray], weights: Mapping[str, float]) -> n
     return np.sum([weight * held_out[name] for name, weight in weights.items()], axis=0)
 
 
-def cross_mixed(held_out: Mapping[str, np.ndarray], sample: Sample, folds: Folds) -> np.ndarray:
+def cross_mixed(held_out: Mapping[str, np.ndarray], sample: Sample, folds: Folds, loss: Loss) -> np.ndarray:
     """Each row's scores under weights that were chosen without it, so that the choice flatters no figure."""
     scores = np.mean(list(held_out.values()), axis=0)
     for fitted, tried in folds.split(sample, _FOLDS):
-        mixer = Mixer({name: values[fitted] for name, values in held_out.items()}, sample[fitted], folds)
+        mixer = Mixer(
+            {name: values[fitted] for name, values in held_out.items()}, sample[fitted], folds, loss
+        )
         scores[tried] = mixed(held_out, mixer.weights())[tried]
     return scores

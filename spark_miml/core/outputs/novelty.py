@@ -12,10 +12,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from spark_miml.core.data.bags import Bags
-from spark_miml.core.data.blocks import dense
 from spark_miml.core.data.form import Form
 from spark_miml.core.data.scaling import squared_lengths
 from spark_miml.core.state import saved
@@ -47,8 +45,7 @@ def event_outlines(form: Form, raw: Bags) -> np.ndarray:
     """Those of an event table's own columns. The form decides between dense and sparse, not the storage."""
     assert form.encoder
     is_wide = form.sparse and max(form.encoder.schema.widths) > form.input_width / 10
-    x = sparse.csr_array(raw.instances) if is_wide else dense(raw.instances)
-    return outlines(form.encoder.watched(Bags(x, raw.offsets)))
+    return outlines(form.encoder.watched(form.raw(raw), is_wide))
 
 
 def magnitudes(bags: Bags) -> np.ndarray:

@@ -25,7 +25,8 @@ def in_parts(
     parts[shuffled_order(bags)] = (
         firsts[owners] + (np.arange(len(owners)) - bags.offsets[owners]) % counts[owners]
     )
-    scores = score(Bags(bags.instances[np.argsort(parts, kind="stable")], offsets_of(np.bincount(parts))))
+    sizes, sources = np.bincount(parts, minlength=counts.sum()), np.repeat(np.arange(len(bags)), counts)
+    scores = score(bags.regrouped(np.argsort(parts, kind="stable"), sizes, sources))
     mean_odds = np.logaddexp.reduceat(calibration.logits(scores), firsts) - np.log(counts)[:, None]
     return np.where(
         counts[:, None] > 1, (mean_odds - calibration.offsets) / calibration.slopes, scores[firsts]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -37,7 +37,7 @@ class Folds:
         names = np.where(sample.subjects > 0, sample.subjects, sample.keys) if clumps is None else clumps
         _, first, members = np.unique(names, return_index=True, return_inverse=True)
         adder = sparse.csr_array((np.ones(len(sample)), (members, np.arange(len(sample)))))
-        applies, lacks = adder @ sample.positives > 0, adder @ (sample.known - sample.positives).round(12) > 0
+        applies, lacks = adder @ sample.positives > 0, adder @ sample.negatives > 0
         rarity = np.argsort(np.argsort(applies.sum(axis=0), kind="stable"))
         rarest = np.where(applies, rarity, len(rarity)).min(axis=1, initial=len(rarity))
         # Units are dealt in the order of their first bags, so that renaming the subjects changes nothing.
@@ -63,8 +63,30 @@ class Folds:
         """Each bag's fold, from 0 to `count` - 1."""
         return self.units(bags) % count
 
+    def masks(self, bags: Block | Sample, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Bags × `count` folds: which bags train, and which are judged. A bag is judged in one fold at most.
+
+        Another way of splitting overrides this, and is listed in SPLITTERS.
+        """
+        judged = self.numbers(bags, count)[:, None] == np.arange(count)
+        return ~judged, judged
+
+    def judged(self, bags: Block | Sample) -> np.ndarray:
+        """Which bags get held-out scores that count."""
+        return self.masks(bags, 1)[1][:, 0]
+
+    def judged_only(self, sample: Sample) -> Sample:
+        """With the other bags' targets unknown."""
+        judged = self.judged(sample)[:, None]
+        return replace(
+            sample, **{name: getattr(sample, name) * judged for name in ("positives", "negatives", "known")}
+        )
+
     def split(self, sample: Sample, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each fold that is neither empty nor the whole sample: the rows outside it, and those in it."""
+        """For each fold that is neither empty nor the whole sample: the rows outside it, and those in it.
+
+        This is for choices among scores that are held out already. Heads are fitted by `masks`.
+        """
         numbers = self.numbers(sample, count)
         for fold in np.unique(numbers) if np.ptp(numbers) else ():
             yield np.flatnonzero(numbers != fold), np.flatnonzero(numbers == fold)
@@ -77,13 +99,14 @@ class Folds:
 
         def log_odds(part: Sample) -> np.ndarray:
             half = sample.weights.min() / 2
-            return np.log(
-                (part.positives.sum(axis=0) + half) / ((part.known - part.positives).sum(axis=0) + half)
-            )
+            return np.log((part.positives.sum(axis=0) + half) / (part.negatives.sum(axis=0) + half))
 
         shifts, labels = np.zeros(sample.known.shape), sample.with_x(sample.keys)
-        for fitted, tried in self.split(sample, count):
-            shifts[tried] = log_odds(labels[fitted]) - log_odds(labels)
+        trains, judged = self.masks(sample, count)
+        for fold in np.flatnonzero(trains.any(axis=0)):
+            shifts[judged[:, fold]] = log_odds(labels[trains[:, fold]]) - log_odds(
+                labels[np.flatnonzero(trains.any(axis=1))]
+            )
         return shifts
 
     def standard_errors(self, sample: Sample, gains: np.ndarray) -> float:

@@ -41,7 +41,7 @@ class LeaveOut:
         spread = shares @ (np.einsum("ij,ij->i", x, x) if kernel is None else np.diag(kernel))
         self._spread = spread if spread > 0 else 1.0
 
-        varying = np.flatnonzero(sample.positives.any(axis=0) & (sample.positives < sample.known).any(axis=0))
+        varying = np.flatnonzero(sample.positives.any(axis=0) & sample.negatives.any(axis=0))
         patterns: dict[bytes, list[int]] = {}
         for j in varying.tolist():
             patterns.setdefault(sample.known[:, j].tobytes(), []).append(j)
@@ -71,7 +71,7 @@ class LeaveOut:
         values, own = values / self._spread, own / np.sqrt(self._spread)
 
         known = self._sample.known[np.ix_(rows, labels)]
-        totals = 2.0 * self._sample.positives[np.ix_(rows, labels)] - known
+        totals = (self._sample.positives - self._sample.negatives)[np.ix_(rows, labels)]
         means = totals.sum(axis=0) / known.sum(axis=0)
         centred = (totals - known * means) / weights[:, None]
         known_share, projected = known.mean() / weights.mean(), vectors.T @ (centred * roots)

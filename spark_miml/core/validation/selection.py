@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from spark_miml.core.data.blocks import Block
-from spark_miml.core.data.form import Surveyed
+from spark_miml.core.data.form import TrainingData
 from spark_miml.core.data.sampling import HashSample, Sample, fetch
 from spark_miml.core.validation.clumps import find_clumps, fingerprints
 from spark_miml.core.validation.folds import Folds
 
 _PAIRS_WITHIN_UNITS = 150_000  # Σ size² over the sample's units, which holding them out costs
 _CLUMPED_SHARE = 0.1  # of the sample; unrelated bags are linked up to about so often
+
+# The ways to split other than by units alone. Each gives its own Folds where it suits the sample.
+SPLITTERS: list[Callable[[Folds, Sample], Folds | None]] = []
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,9 @@ class Selection:
     subjects: Subjects
 
 
-def select(surveyed: Surveyed, count: int) -> Selection:
+def select(surveyed: TrainingData, count: int) -> Selection:
     """One pass. The sample has `count` bags, more for rare labels, and fewer of a subject with very many."""
-    survey, data = surveyed.survey, surveyed.data.map(Block.labelled)
+    survey, data = surveyed.survey, surveyed.bags.map(Block.labelled)
     chosen, named = survey.labelled_bags.first(count), survey.subject_count
     is_partial = len(chosen) < len(survey.labelled_bags)
     if is_partial:
@@ -48,7 +52,7 @@ def select(surveyed: Surveyed, count: int) -> Selection:
     mean_bytes = 0 if named else min(8 * data.width, survey.counts.bag_size * surveyed.instance_bytes)
     with data.workers.phase("sample", "Finding the bags that belong together"):
         sample = fetch(
-            described, chosen.seed, len(chosen), len(chosen) * (mean_bytes + 16 * len(data.labels))
+            described, chosen.seed, len(chosen), len(chosen) * (mean_bytes + 24 * len(data.labels))
         )
         folds = Folds.of(sample, chosen.seed, None if named else find_clumps(sample.x))
     sizes = np.unique(folds.units(sample), return_counts=True)[1]
@@ -62,6 +66,7 @@ def select(surveyed: Surveyed, count: int) -> Selection:
     sample, factors = sample.with_x(sample.keys), np.ones(len(sample))
     if folds.can_judge:
         factors = _thinning(folds.units(sample), sizes, chosen.factors)
+        folds = next(filter(None, (split(folds, sample) for split in SPLITTERS)), folds)
     else:
         folds = Folds.of(sample, chosen.seed, np.arange(len(sample)))
     return Selection(

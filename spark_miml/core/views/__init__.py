@@ -1,1 +1,1 @@
-"""Ways to turn a bag into a vector, and the scalings that come first."""
+"""The ways to see a bag: a file for each, and a table of them."""

@@ -18,11 +18,12 @@ from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.sampling import HashSample, Sample, shuffled_order
 from spark_miml.core.data.scaling import Scaler, squared_lengths
 from spark_miml.core.data.survey import SAMPLED_BAGS
+from spark_miml.core.flow.candidates import HeadFit, ViewSpec
+from spark_miml.core.flow.run import Run
+from spark_miml.core.heads.mix import score_of_logit
+from spark_miml.core.heads.view import BagShape, Batch, Costs
 from spark_miml.core.state import saved
-from spark_miml.core.views.context import Context, HeadFit, ViewSpec
-from spark_miml.core.views.mix import score_of_logit
 from spark_miml.core.views.network import HEADS, Network, Trainer
-from spark_miml.core.views.view import Batch
 
 _LOAD_BYTES, _LOAD_BAGS = 2**29, 2**15
 _MOST_LOADS = 16
@@ -49,10 +50,14 @@ class AttentionHead:
     def values_per_bag(self) -> int:
         return 3 * len(self.networks["0"].decoder)
 
+    def costs(self, bag: BagShape) -> Costs:
+        return {
+            id(self): sum(4 * bag.cost_against(len(network.decoder)) for network in self.networks.values())
+        }
+
     def scores(self, batch: Batch) -> np.ndarray:
         bags = batch.scaled(self.scaler)
-        logits = Network.logits_without_each if batch.without_each else Network.logits
-        return self.of_logits(np.mean([logits(network, bags) for network in self.networks.values()], axis=0))
+        return self.of_logits(np.mean([network.logits(bags) for network in self.networks.values()], axis=0))
 
     def of_logits(self, logits: np.ndarray) -> np.ndarray:
         scores = np.tile(self.means, (len(logits), 1))
@@ -80,29 +85,30 @@ class _Load:
 class AttentionCandidate:
     """Costs three passes and, if it is kept and one load leaves bags out, one more for each epoch."""
 
-    def __init__(self, context: Context) -> None:
-        self._context, preparation, counts = context, context.preparation, context.counts
-        self._loads = _loads(context)
-        self._units = _units(context, sum(map(len, self._loads)))
-        nbytes = 4 * self._units * (context.sampled.width + len(counts.varying))
-        context.workers.limits.require(
-            f"The attention view on {context.sampled.width:,} features",
+    def __init__(self, run: Run) -> None:
+        self._run, counts = run, run.counts
+        self._loads = _loads(run)
+        self._units = _units(run, sum(map(len, self._loads)))
+        nbytes = 4 * self._units * (run.labelled.width + len(counts.varying))
+        run.workers.limits.require(
+            f"The attention view on {run.labelled.width:,} features",
             "Leave it out of views, or raise the limit.",
             driver=(2 * _FOLDS + 8) * nbytes, worker=2 * (_FOLDS + 1) * nbytes,
         )  # fmt: skip
-        x = preparation.scaler(preparation.sample.x).instances
-        self._centre = np.zeros(x.shape[1]) if _is_sparse(context) else x.mean(axis=0, dtype=np.float64)
-        variance = squared_lengths(x if _is_sparse(context) else x - self._centre).mean() / x.shape[1]
+        x = run.scaler(run.sample.x).instances
+        self._centre = np.zeros(x.shape[1]) if _is_sparse(run) else x.mean(axis=0, dtype=np.float64)
+        variance = squared_lengths(x if _is_sparse(run) else x - self._centre).mean() / x.shape[1]
         self._factor = 1 / (np.sqrt(variance) or 1)
-        self._head = AttentionHead(preparation.scaler, {}, counts.varying, counts.means)
-        with context.workers.phase("attention", "Training an attention network without the held-out bags"):
+        self._head = AttentionHead(run.scaler, {}, counts.varying, counts.means)
+        with run.workers.phase("attention", "Training an attention network without the held-out bags"):
             self.held_out = self._head.of_logits(self._try())
+        self.scoring_costs = self._head.costs(run.shape)
 
     def _try(self) -> np.ndarray:
         """The sample's held-out logits. The networks that gave them join the head."""
-        context, folds = self._context, self._context.folds
+        run, folds = self._run, self._run.folds
         fetched = self._fetch(self._loads[0])
-        self._first, training_rows = self._load(fetched), _training_rows(context, fetched)
+        self._first, training_rows = self._load(fetched), _training_rows(run, fetched)
         del fetched
         for rows in training_rows:
             self._add_network([self._first[rows]] * _EPOCHS)
@@ -110,15 +116,16 @@ class AttentionCandidate:
 
         def scored(blocks: Iterator[Block]) -> Iterator[Block]:
             for block in blocks:
+                own = folds.masks(block, len(networks))[1].argmax(axis=1)
                 for fold, network in enumerate(networks):
-                    for piece in block.where(folds.numbers(block, len(networks)) == fold).pieces(units):
+                    for piece in block.where(own == fold).pieces(units):
                         yield piece.with_x(network.logits(scaler(piece.x)))
 
-        return context.gather(context.sampled.through(scored), len(self._head.varying)).x
+        return run.gather(run.sampled.through(scored), len(self._head.varying)).x
 
     def _fetch(self, chosen: HashSample) -> Sample:
-        surveyed = self._context.preparation.surveyed
-        most = chosen.within(_load_bytes(self._context) / surveyed.instance_bytes, len(chosen), 1)[1]
+        surveyed = self._run.data
+        most = chosen.within(_load_bytes(self._run) / surveyed.instance_bytes, len(chosen), 1)[1]
         return surveyed.fetch_bags(chosen, labelled=True, most_instances=most)
 
     def _load(self, fetched: Sample) -> _Load:
@@ -137,13 +144,13 @@ class AttentionCandidate:
 
     def _add_network(self, epochs: Iterable[_Load], count: int = _EPOCHS) -> None:
         """Trains on each of `count` loads in turn. A small one is repeated."""
-        context, networks = self._context, self._head.networks
-        random = np.random.default_rng([context.settings.random_state % 2**64, len(networks)])
-        counts, varying = context.counts, self._head.varying
+        run, networks = self._run, self._head.networks
+        random = np.random.default_rng([run.settings.random_state % 2**64, len(networks)])
+        counts, varying = run.counts, self._head.varying
         log_odds = np.log(counts.positives[varying] / counts.negatives[varying])
         trainer = Trainer(Network.start(len(self._centre), self._units, log_odds, random), random)
         for epoch, load in enumerate(epochs):
-            context.workers.progress(f"Training an attention network, epoch {epoch + 1} of {count}")
+            run.workers.progress(f"Training an attention network, epoch {epoch + 1} of {count}")
             batches: list[np.ndarray] = []
             while len(load.bags) and len(batches) * count < _FEWEST_STEPS:
                 batches += load.batches(random)
@@ -160,76 +167,73 @@ class AttentionCandidate:
                 at = epoch % len(loads)
                 yield self._load(self._fetch(loads[at])) if at else self._first
 
-        with self._context.workers.phase("attention", "Training an attention network on all bags"):
+        with self._run.workers.phase("attention", "Training an attention network on all bags"):
             self._add_network(epochs(), count)
-        return [HeadFit(self._head, self.held_out, {})] * len(self._context.grid)
+        return [HeadFit(self._head, self.held_out)] * len(self._run.grid)
 
 
-def _is_sparse(context: Context) -> bool:
-    return context.preparation.surveyed.form.sparse
+def _is_sparse(run: Run) -> bool:
+    return run.data.form.sparse
 
 
-def _training_rows(context: Context, load: Sample) -> list[np.ndarray]:
+def _training_rows(run: Run, load: Sample) -> list[np.ndarray]:
     """For each fold of the sample, the rows that train. One will do if most of each label is unsampled."""
-    folds, preparation = context.folds, context.preparation
+    folds = run.folds
     sampled = np.isin(folds.units(load), folds.by_key[1])
-    others = ~sampled & (not preparation.subjects.reach_past_the_sample)
-    sides = np.hstack([load.positives > 0, load.positives < load.known])
+    others = ~sampled & (not run.subjects.reach_past_the_sample)
+    sides = np.hstack([load.positives > 0, load.negatives > 0])
     totals = sides.sum(axis=0)
     count = (
         1
         if np.all((2 * sides[others].sum(axis=0) >= totals) | (totals < _FOLDS)) and others.any()
         else _FOLDS
     )
-    return [
-        np.flatnonzero(others | (sampled & (folds.numbers(load, count) != fold))) for fold in range(count)
-    ]
+    trains, ever_trains = folds.masks(load, count)[0], folds.masks(load, _FOLDS)[0].any(axis=1)
+    return [np.flatnonzero((others & ever_trains) | (sampled & trains[:, fold])) for fold in range(count)]
 
 
-def _units(context: Context, bags: int) -> int:
-    wanted = min(_UNITS_PER_FEATURE * context.sampled.width, bags // _BAGS_PER_UNIT)
+def _units(run: Run, bags: int) -> int:
+    wanted = min(_UNITS_PER_FEATURE * run.labelled.width, bags // _BAGS_PER_UNIT)
     return int(np.clip(wanted // HEADS * HEADS, _FEWEST_UNITS, _MOST_UNITS))
 
 
-def _load_bytes(context: Context) -> float:
+def _load_bytes(run: Run) -> float:
     """Fetching a load holds it three times over."""
-    limits = context.workers.limits
+    limits = run.workers.limits
     return min(_LOAD_BYTES, limits.driver / 8, limits.worker / 4, limits.result / 2)
 
 
-def _bags_in_a_load(context: Context) -> int:
+def _bags_in_a_load(run: Run) -> int:
     """Whole ones, with their labels."""
-    instances = context.counts.bag_size * context.preparation.surveyed.instance_bytes
-    return int(min(_LOAD_BAGS, _load_bytes(context) / (instances + 16 * len(context.sampled.labels))))
+    instances = run.counts.bag_size * run.data.instance_bytes
+    return int(min(_LOAD_BAGS, _load_bytes(run) / (instances + 24 * len(run.labelled.labels))))
 
 
-def _loads(context: Context) -> list[HashSample]:
+def _loads(run: Run) -> list[HashSample]:
     """One pass. A load has no fewer bags than the sample, so large bags give up instances to fit."""
-    size, seed = max(_bags_in_a_load(context), len(context.preparation.sample)), context.settings.random_state
+    size, seed = max(_bags_in_a_load(run), len(run.sample)), run.settings.random_state
     most = size * _MOST_LOADS
-    bags = context.preparation.labelled.fold(
-        lambda block: HashSample.of(block, seed, most), HashSample.merge, 16 * most
-    )
+    bags = run.labelled.fold(lambda block: HashSample.of(block, seed, most), HashSample.merge, 16 * most)
     return [
         replace(bags, priorities=bags.priorities[rows], sizes=bags.sizes[rows])
         for rows in slices_within(np.ones(len(bags)), size)
     ]
 
 
-def _cost(context: Context) -> float:
+def _cost(run: Run) -> float:
     """The trial's work, shared among the sampled bags. A step sees half of the instances, and twice."""
-    counts = context.counts
-    bags = min(_bags_in_a_load(context), counts.labelled_rows)
-    per_bag = _units(context, bags) * (counts.bag_size * context.sampled.width + 3 * len(counts.varying))
-    return _EPOCHS * per_bag * max(bags / len(context.preparation.chosen), _FOLDS - 1)
+    counts = run.counts
+    bags = min(_bags_in_a_load(run), counts.labelled_rows)
+    per_bag = _units(run, bags) * (counts.bag_size * run.labelled.width + 3 * len(counts.varying))
+    return _EPOCHS * per_bag * max(bags / len(run.chosen), _FOLDS - 1)
 
 
-def _suits(context: Context) -> bool:
+def _suits(run: Run) -> bool:
     """Learned features beat fixed ones on wide, dense instances, given many more bags than the sample."""
-    bags = min(_bags_in_a_load(context), context.counts.labelled_rows)
-    encoder = context.preparation.encoder  # one-hot categories are wide too, but there trees do better
-    width = max(encoder.schema.widths) if encoder and not encoder.is_plain else context.sampled.width
-    return not _is_sparse(context) and width >= _NARROW and bags > 2 * SAMPLED_BAGS
+    bags = min(_bags_in_a_load(run), run.counts.labelled_rows)
+    encoder = run.data.encoder  # one-hot categories are wide too, but there trees do better
+    width = max(encoder.schema.widths) if encoder and not encoder.is_plain else run.labelled.width
+    return not _is_sparse(run) and width >= _NARROW and bags > 2 * SAMPLED_BAGS
 
 
 ATTENTION = ViewSpec(AttentionCandidate, _cost, _suits)

@@ -10,26 +10,28 @@ mean of those fits. LightGBM is imported only where trees are fitted or applied.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib import import_module
 from typing import Any, Protocol
 
 import numpy as np
-from scipy.special import expit, logit
 
 from spark_miml.core.data.bags import Bags
 from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.dataset import Dataset, LimitError, warn
-from spark_miml.core.data.encoder import EncodedBags, Encoder, fit_encoder
+from spark_miml.core.data.encoder import Encoder, fit_encoder
 from spark_miml.core.data.hashing import mix, priorities
+from spark_miml.core.data.raw import RawBags
 from spark_miml.core.data.sampling import Sample, fetch
 from spark_miml.core.data.schema import schema_of_numbers
+from spark_miml.core.flow.candidates import HeadFit
+from spark_miml.core.flow.run import Run
+from spark_miml.core.heads.mix import score_of_logit
+from spark_miml.core.heads.view import BagShape, Batch, Costs
+from spark_miml.core.numerics.losses import Loss
 from spark_miml.core.state import saved
-from spark_miml.core.views.context import Context, HeadFit
-from spark_miml.core.views.mix import score_of_logit
-from spark_miml.core.views.view import Batch
 
 FOLDS = 3
 USUAL_ROUNDS = 200  # for estimates of cost
@@ -59,6 +61,9 @@ class Rows(Protocol):
     """Turns raw bags into the rows that trees read, in float32. It must be a `@saved` dataclass."""
 
     @property
+    def encoder(self) -> Encoder: ...
+
+    @property
     def width(self) -> int: ...
 
     @property
@@ -69,7 +74,7 @@ class Rows(Protocol):
     def per_instance(self) -> bool:
         """Whether there is a row for each instance, and not one for each bag."""
 
-    def __call__(self, bags: Bags) -> Bags: ...
+    def __call__(self, bags: RawBags) -> Bags: ...
 
 
 def _soft_maximum(bags: Bags, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -90,6 +95,7 @@ class BoostedHead:
     columns: np.ndarray  # by label
     signs: np.ndarray  # 0 for a constant label
     constants: np.ndarray
+    reads_raw: bool  # or else the model's numbers, of which the rows' encoder takes each as a column
 
     @property
     def scores_instances(self) -> bool:
@@ -105,10 +111,12 @@ class BoostedHead:
 
         return [[lightgbm.Booster(model_str=text) for text in folds] for folds in self.trees]
 
+    def costs(self, bag: BagShape) -> Costs:
+        trees = sum(text.count("Tree=") for folds in self.trees for text in folds)
+        return {id(self): 1000 * trees * (bag.size if self.rows.per_instance else 1)}
+
     def scores(self, batch: Batch) -> np.ndarray:
-        assert not batch.without_each  # only models of formats 1 and 2 ask for that
-        bags = batch.bags.raw if isinstance(batch.bags, EncodedBags) else batch.bags
-        rows = self.rows(bags)
+        rows = _rows_of(self.rows, batch.raw if self.reads_raw else batch.bags)
         return self.of_logits(_soft_maximum(rows, self._row_scores(rows))[0])
 
     def _row_scores(self, rows: Bags) -> np.ndarray:
@@ -142,7 +150,8 @@ def _with_a_ceiling(x: np.ndarray, categorical: int) -> np.ndarray:
 
 def _fit_without_fold(
     data: Sample,
-    folds: np.ndarray,
+    loss: Loss,
+    masks: tuple[np.ndarray, np.ndarray],
     watched: np.ndarray,
     params: Mapping[str, Any],
     task: tuple[int, int, float],
@@ -151,8 +160,8 @@ def _fit_without_fold(
     import lightgbm
 
     label, fold, offset = task
-    known, truth = data.known[:, label] / data.weights.mean(), (1 + data.targets[:, label]) / 2
-    inside, outside = np.flatnonzero((folds != fold) & (known > 0)), np.flatnonzero(folds == fold)
+    known, truth = data.known[:, label] / data.weights.mean(), data.targets[:, label]
+    inside, outside = np.flatnonzero(masks[0][:, fold] & (known > 0)), np.flatnonzero(masks[1][:, fold])
     fitted, held = data.x[inside], data.x[outside]
     history = [_soft_maximum(held, np.full(held.offsets[-1], offset))[0][watched[outside]]]
     if not len(inside) or not len(outside):
@@ -160,14 +169,13 @@ def _fit_without_fold(
 
     def objective(scores: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
         logits, shares = _soft_maximum(fitted, scores + offset)
-        p, weights, sizes = expit(logits), known[inside], fitted.sizes
-        gradient = np.repeat(weights * (p - truth[inside]), sizes) * shares
-        return gradient, np.repeat(weights * p * (1 - p), sizes) * shares
+        first, second = (known[inside] * each for each in loss.derivatives(logits, truth[inside]))
+        return np.repeat(first, fitted.sizes) * shares, np.repeat(second, fitted.sizes) * shares
 
     def held_out_loss(scores: np.ndarray, _: Any) -> tuple[str, float, bool]:
         logits = _soft_maximum(held, scores + offset)[0]
         history.append(logits[watched[outside]])
-        losses = np.logaddexp(0, logits) - truth[outside] * logits
+        losses = loss.values(logits, truth[outside])
         return "loss", (known[outside] * losses).sum() / max(known[outside].sum(), 1e-300), False
 
     params = dict(params)
@@ -193,62 +201,60 @@ def _fit_without_fold(
 class BoostedCandidate:
     """Fitted on the sample. If the view is kept, it is fitted again on as many bags as memory allows."""
 
-    def __init__(self, context: Context, rows: Rows, params: Mapping[str, Any]) -> None:
-        if problem := context.shared(_missing_library):
+    def __init__(self, run: Run, rows: Rows, params: Mapping[str, Any]) -> None:
+        if problem := run.shared(_missing_library):
             raise LimitError(f"It needs LightGBM on the driver and the workers ({problem}).")
-        self._context, self._rows, preparation = context, rows, context.preparation
-        seed = context.settings.random_state % 2**31
+        self._run, self._rows = run, rows
+        seed = run.settings.random_state % 2**31
         self._params = {**_PARAMS, **params, "seed": seed, "categories": list(range(rows.categorical))}
-        self._labels = context.counts.varying
-        self._two_classes = preparation.one_class and len(self._labels) == 2
+        self._labels = run.counts.varying
+        self._two_classes = run.objective.one_class and len(self._labels) == 2
         if self._two_classes and not rows.per_instance:
             self._labels = self._labels[1:]
-        chosen = preparation.chosen
+        chosen = run.chosen
         nbytes = self._bytes(len(chosen), chosen.instances())
-        sample = self._fetch(chosen.select(self._labelled()), len(chosen), nbytes)
+        sample = self._fetch(run.raw_sampled, len(chosen), nbytes)
         self._keys = sample.keys
         self._fit = self._boost(sample)
-        self._is_final = not preparation.has_more_than_the_sample
+        self._is_final = not run.leaves_bags_out
 
     @property
     def held_out(self) -> np.ndarray:
         return self._fit.held_out
 
-    def _labelled(self) -> Dataset:
-        preparation = self._context.preparation
-        return preparation.events or preparation.labelled
+    @property
+    def scoring_costs(self) -> Costs:
+        return self._fit.head.costs(self._run.shape)
 
     def _bytes(self, bags: float, instances: float) -> float:
         rows = instances if self._rows.per_instance else bags
-        return 4 * self._rows.width * rows + bags * (48 + 16 * len(self._context.counts.means))
+        return 4 * self._rows.width * rows + bags * (56 + 24 * len(self._run.counts.means))
 
     def _fetch(self, data: Dataset, count: int, nbytes: float) -> Sample:
         data = data.map(partial(_as_rows, self._rows))
         with data.workers.phase("boosting", f"Gathering the rows of {count:,} bags for the trees"):
-            return fetch(data, self._context.settings.random_state, count, nbytes)
+            return fetch(data, self._run.settings.random_state, count, nbytes)
 
     def _boost(self, data: Sample) -> HeadFit:
-        context, counts, labels = self._context, self._context.counts, self._labels
-        folds, watched = context.folds.numbers(data, FOLDS), np.isin(data.keys, self._keys)
-        rates = np.clip((1 + counts.means[labels]) / 2, 1e-6, 1 - 1e-6)
-        offsets = (logit(rates) - np.log(data.shares @ data.x.sizes)).astype(np.float32).astype(np.float64)
+        run, counts, labels = self._run, self._run.counts, self._labels
+        masks, watched = run.folds.masks(data, FOLDS), np.isin(data.keys, self._keys)
+        usual = run.objective.loss.margins(counts.means[labels])
+        offsets = (usual - np.log(data.shares @ data.x.sizes)).astype(np.float32).astype(np.float64)
         tasks = [
             (label, fold, offset)
             for label, offset in zip(labels, offsets, strict=True)
             for fold in range(FOLDS)
         ]
-        fit = partial(_fit_without_fold, data, folds, watched, self._params)
-        with context.workers.phase(
-            "boosting", f"Boosting trees on {len(data):,} bags, in {len(tasks)} tasks"
-        ):
-            fits = list(context.workers.map(fit, tasks, 8 * 2**20))
+        fit = partial(_fit_without_fold, data, run.objective.loss, masks, watched, self._params)
+        with run.workers.phase("boosting", f"Boosting trees on {len(data):,} bags, in {len(tasks)} tasks"):
+            fits = list(run.workers.map(fit, tasks, 8 * 2**20))
         by_label = [fits[start : start + FOLDS] for start in range(0, len(fits), FOLDS)]
         logits = np.zeros((len(self._keys), max(len(labels), 1)))
         for column, own in enumerate(by_label):
             for fold, found in enumerate(own):
                 # A fold's own best round would flatter it, so it is scored where the others stopped.
                 rounds = (sum(other.best for other in own) - found.best) // (FOLDS - 1)
-                logits[folds[watched] == fold, column] = found.history[min(rounds, len(found.history) - 1)]
+                logits[masks[1][watched, fold], column] = found.history[min(rounds, len(found.history) - 1)]
         trees = [[found.text for found in own if found.text] for own in by_label]
         if len(labels) == 2 and self._two_classes:
             # Of two classes, one is caused by instances and the other is their absence: find out which.
@@ -264,26 +270,28 @@ class BoostedCandidate:
         signs[counts.varying] = -1  # stays so only for the second of two classes
         columns[self._labels], signs[self._labels] = np.arange(len(self._labels)), 1
         offsets = offsets if len(offsets) else np.zeros(1)
-        head = BoostedHead(self._rows, trees, offsets, columns, signs, counts.means * (signs == 0))
-        return HeadFit(head, head.of_logits(logits), {})
+        head = BoostedHead(
+            self._rows, trees, offsets, columns, signs, counts.means * (signs == 0), bool(run.data.raw)
+        )
+        return HeadFit(head, head.of_logits(logits))
 
     def train(self) -> list[HeadFit]:
         if not self._is_final:
             fit = self._boost(self._all_that_fit())
-            if self._context.preparation.subjects.reach_past_the_sample:
+            if self._run.subjects.reach_past_the_sample:
                 fit = replace(fit, held_out=self.held_out)
             self._fit, self._is_final = fit, True
-        return [self._fit] * len(self._context.grid)
+        return [self._fit] * len(self._run.grid)
 
     def _all_that_fit(self) -> Sample:
-        context, counts = self._context, self._context.counts
-        limits, count = context.workers.limits, counts.labelled_rows
+        run, counts = self._run, self._run.counts
+        limits, count = run.workers.limits, counts.labelled_rows
         room = min(_MOST_BYTES, limits.driver / 8, limits.worker / 6, 0.8 * limits.result)
-        data, nbytes = self._labelled(), self._bytes(count, count * counts.bag_size)
+        data, nbytes = run.data.raw or run.labelled, self._bytes(count, count * counts.bag_size)
         if nbytes > room:
             share = room / nbytes / 2  # the other half is for the bags of rare labels
             rare = share * counts.labelled_weight / len(counts.means) / np.maximum(counts.positives, 1e-300)
-            data = data.map(partial(_drawn, context.settings.random_state, share, rare, self._keys))
+            data = data.map(partial(_drawn, run.settings.random_state, share, rare, self._keys))
             count, nbytes = int(2 * share * count) + len(self._keys), room
             warn(
                 f"Trees are fitted on at most {count:,} of the bags, which is what one task's memory allows."
@@ -291,12 +299,19 @@ class BoostedCandidate:
         return self._fetch(data, count, nbytes)
 
 
-def _as_rows(rows: Callable[[Bags], Bags], block: Block) -> Block:
-    return Block.concat([piece.with_x(rows(piece.x)) for piece in block.pieces(2000)])
+def _rows_of(rows: Rows, bags: Bags) -> Bags:
+    return rows(bags if isinstance(bags, RawBags) else RawBags.of_numbers(rows.encoder.schema, bags))
+
+
+def _as_rows(rows: Rows, block: Block) -> Block:
+    return Block.concat([piece.with_x(_rows_of(rows, piece.x)) for piece in block.pieces(2000)])
 
 
 def _drawn(seed: int, share: float, shares_by_label: np.ndarray, watched: np.ndarray, block: Block) -> Block:
-    """A random part of the bags, with weights that undo the draw. Watched bags stay, if with weight 0."""
+    """A random part of the bags, with weights that undo the draw.
+
+    Validation bags are always kept; those that were not drawn get weight 0.
+    """
     chances = np.minimum(np.maximum(share, ((block.y > 0) * shares_by_label).max(axis=1)), 1)
     drawn = mix(mix(priorities(block.keys, seed))) / 2.0**64 < chances
     return replace(block, weights=block.weights * drawn / chances).where(drawn | np.isin(block.keys, watched))
@@ -310,25 +325,24 @@ def _import_problem(_: int = 0) -> str:
     return ""
 
 
-def _missing_library(context: Context) -> str:
-    return _import_problem() or next(context.workers.map(_import_problem, [0]))
+def _missing_library(run: Run) -> str:
+    return _import_problem() or next(run.workers.map(_import_problem, [0]))
 
 
-def table_encoder(context: Context) -> Encoder:
+def table_encoder(run: Run) -> Encoder:
     """That of the event table. Arrays get one that takes each of their features as a column."""
-    if context.preparation.events:
-        assert context.preparation.encoder
-        return context.preparation.encoder
-    form = context.preparation.surveyed.form
+    if run.data.raw:
+        assert run.data.encoder
+        return run.data.encoder
+    form = run.data.form
     schema = schema_of_numbers(form.width, form.sparse or form.width > _WIDEST_TABLE)
-    return fit_encoder(context.sampled, schema, context.settings.random_state)
+    return fit_encoder(run.sampled, schema, run.settings.random_state)
 
 
-def is_table(context: Context) -> bool:
+def is_table(run: Run) -> bool:
     """Whether the bags are an event table, or numbers that look like one: narrow, with some codes."""
-    preparation = context.preparation
-    if preparation.events:
+    if run.data.raw:
         return True
-    if preparation.surveyed.form.width > _NARROW or len(preparation.chosen) < _MANY_BAGS:
+    if run.data.form.width > _NARROW or len(run.chosen) < _MANY_BAGS:
         return False
-    return bool(0 < np.sum(context.shared(table_encoder).level_counts > 1) <= _MOST_CODES)
+    return bool(0 < np.sum(run.shared(table_encoder).level_counts > 1) <= _MOST_CODES)

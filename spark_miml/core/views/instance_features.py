@@ -12,10 +12,10 @@ from spark_miml.core.data.bags import Bags, singletons, slices_within
 from spark_miml.core.data.blocks import BLOCK_BYTES, Block
 from spark_miml.core.data.dataset import Dataset
 from spark_miml.core.data.scaling import SCALINGS, AffineScaler, Scaler, squared_lengths
+from spark_miml.core.heads.measures import MeanKernel, median_distance
 from spark_miml.core.numerics.linear import plus_identity, symmetric_powers
 from spark_miml.core.state import saved
 from spark_miml.core.views.instance_head import linear
-from spark_miml.core.views.prototypes import MeanKernel, median_distance
 
 _GAMMA = 2.0  # over the squared median distance between instances
 _LOWEST_EXPONENT = -30  # far smaller values are slow to multiply in float32

@@ -10,9 +10,9 @@ import numpy as np
 from spark_miml.core.data.bags import Bags, singletons, slices_within
 from spark_miml.core.data.sampling import Sample
 from spark_miml.core.data.scaling import Scaler
+from spark_miml.core.heads.measures import MeanKernel
+from spark_miml.core.heads.view import BagShape, Batch, Costs
 from spark_miml.core.state import saved
-from spark_miml.core.views.prototypes import MeanKernel
-from spark_miml.core.views.view import Batch
 
 _INSTANCES_AT_ONCE = 4096
 
@@ -43,13 +43,20 @@ class InstanceHead:
     def values_per_bag(self) -> int:
         return len(self.columns)
 
+    def costs(self, bag: BagShape) -> Costs:
+        features = self.kernel.width if self.kernel else bag.values
+        scaling, kernel = bag.cost_against(int(bag.values)), self.kernel.cost(bag) if self.kernel else 0
+        # The kernel's values are written out, and read again for the labels' scores.
+        return {id(self): 2 * (scaling + kernel) + bag.size * features * (40 + 2 * len(self.columns))}
+
     def scores(self, batch: Batch) -> np.ndarray:
         return self.of_logits(self._blended(batch))
 
     def on_the_scale_of(self, other: InstanceHead, sample: Sample) -> InstanceHead:
         """With logits whose mean and spread over the sample are those of the other head.
 
-        A fit to all bags is bolder than one to the sample, by whose scores probabilities are calibrated.
+        A fit to all bags spreads its scores wider than one to the sample, by whose scores probabilities are
+        calibrated.
         """
         batch, shares = Batch(sample.x), sample.shares
         own, wanted = (head._blended(batch)[:, self.columns] for head in (self, other))
@@ -69,7 +76,7 @@ class InstanceHead:
         # A few instances at a time, so that a large bag's features never exist all at once.
         pieces = slices_within(np.ones(bags.offsets[-1]), _INSTANCES_AT_ONCE)
         values = np.concatenate([linear(phi(kernel, bags.instances[rows]), coefficients) for rows in pieces])
-        return _logits_without_each(bags, values) if batch.without_each else soft_maximum(bags, values)[0]
+        return soft_maximum(bags, values)[0]
 
     def of_logits(self, logits: np.ndarray) -> np.ndarray:
         return self.constants + self.signs * np.tanh((self.slope * logits[:, self.columns] + self.shift) / 2)
@@ -90,11 +97,3 @@ def soft_maximum(bags: Bags, values: np.ndarray) -> tuple[np.ndarray, np.ndarray
     shares = np.exp(values - np.repeat(top, bags.sizes, axis=0))
     totals = np.add.reduceat(shares, bags.offsets[:-1])
     return top + np.log(totals), shares / np.repeat(totals, bags.sizes, axis=0)
-
-
-def _logits_without_each(bags: Bags, values: np.ndarray) -> np.ndarray:
-    logits, shares = soft_maximum(bags, values)
-    # 1 - share loses its digits for an instance that dominates its bag, so that case is summed anew.
-    dominant = shares > 0.6
-    rest = soft_maximum(bags, np.where(dominant, -1e300, values))[0]
-    return np.where(dominant, rest[bags.owners], logits[bags.owners] + np.log1p(-np.minimum(shares, 0.6)))

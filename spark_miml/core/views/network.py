@@ -76,17 +76,6 @@ class Network:
         pool = _Pooling(parts)
         return self._decode(pool(parts.instances, pool.softmax(np.concatenate(logits))[0]))
 
-    def logits_without_each(self, bags: Bags) -> np.ndarray:
-        """Instances × labels: the logits of each instance's bag without it."""
-        hidden, pool = self._encode(bags)
-        attention = hidden @ self.attention
-        shares = pool.softmax(attention)[0]
-        # 1 - share loses its digits for an instance that dominates its bag, so that case is pooled anew.
-        dominant = shares > 0.6
-        rest = pool(hidden, pool.softmax(np.where(dominant, -1e30, attention))[0])[pool.owners]
-        others = pool(hidden, shares)[pool.owners] - _times(hidden, shares)
-        return self._decode(_times(rest, dominant) + _times(others, ~dominant / np.maximum(1 - shares, 0.4)))
-
     def _decode(self, pooled: np.ndarray) -> np.ndarray:
         return pooled @ self.decoder + self.decoder_bias
 

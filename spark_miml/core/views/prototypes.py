@@ -7,40 +7,18 @@ import numpy as np
 
 from spark_miml.core.data.bags import Bags, singletons
 from spark_miml.core.data.scaling import unit_rows
-from spark_miml.core.distances import SetKernel
+from spark_miml.core.flow.candidates import ViewSpec
+from spark_miml.core.flow.glocal_head import GlocalCandidate, Variant, plan_heads, probed
+from spark_miml.core.flow.run import Run
+from spark_miml.core.heads.measures import MeanKernel, median_distance
+from spark_miml.core.heads.view import EXP_COST, BagShape, Distances, View, typical
 from spark_miml.core.medoids.search import reference_budget, reference_work
 from spark_miml.core.state import saved
-from spark_miml.core.views.context import Context, ViewSpec
-from spark_miml.core.views.glocal_head import GlocalCandidate, Variant, probed
-from spark_miml.core.views.view import Distances, View, means_without_each, typical
 
 _FEWEST, _MOST = 500, 2000
 _LANDMARKS = 1500  # bags with whose profiles a bag's is compared
 _SAME = 0.01  # an instance counts as the prototype itself where rate · d² is below this
 _FAR = 30.0  # a rate · d² at which exp(-rate · d²) is as good as 0
-
-
-@saved("meanKernel")
-@dataclass(frozen=True)
-class MeanKernel:
-    """For each prototype p, the mean of exp(-γ‖x - p‖²) over the bag's instances x."""
-
-    prototypes: Bags  # of one instance each
-    gamma: float
-
-    @cached_property
-    def _kernel(self) -> SetKernel:
-        return SetKernel(self.prototypes, self.gamma)
-
-    @property
-    def width(self) -> int:
-        return len(self.prototypes)
-
-    def __call__(self, bags: Bags) -> np.ndarray:
-        return self._kernel(bags)
-
-    def without_each(self, bags: Bags) -> np.ndarray:
-        return means_without_each(bags, self(bags), self(singletons(bags.instances)))
 
 
 @saved("profileDistances")
@@ -60,11 +38,11 @@ class ProfileDistances:
     def width(self) -> int:
         return len(self.landmarks)
 
+    def cost(self, bag: BagShape) -> float:
+        return self.nearest.cost(bag) + 3 * EXP_COST * self.nearest.width + 2 * self.landmarks.size
+
     def __call__(self, bags: Bags) -> np.ndarray:
         return self.of_nearest(self.nearest(bags))
-
-    def without_each(self, bags: Bags) -> np.ndarray:
-        return self.of_nearest(self.nearest.without_each(bags))
 
     def of_nearest(self, nearest: np.ndarray) -> np.ndarray:
         """A prototype that is one of the bag's own instances is passed over.
@@ -83,19 +61,15 @@ def profile(exponents: np.ndarray) -> np.ndarray:
     return unit_rows(np.exp(exponents.min(axis=1, keepdims=True) - exponents))
 
 
-def median_distance(prototypes: Bags) -> float:
-    return typical(Distances(prototypes[:300], "min")(prototypes[:300]))
-
-
-def _attempt(context: Context) -> GlocalCandidate:
+def _attempt(run: Run) -> GlocalCandidate:
     """The bag's largest or mean exp(-γ d²/m²), or a kernel on its profile; m is the median distance."""
-    scaler = context.preparation.scalers[:2][-1]  # a close second scaling adds more to the mix than the first
-    count = int(np.clip(reference_budget(context.preparation.surveyed), _FEWEST, _MOST))
-    points = scaler(singletons(context.instances(count)))
-    context.plans(len(points))
+    scaler = run.scaling.scalers[:2][-1]  # a close second scaling adds more to the mix than the first
+    count = int(np.clip(reference_budget(run.data), _FEWEST, _MOST))
+    points = scaler(singletons(run.instances(count)))
+    plan_heads(run, len(points))
     unit = median_distance(points) ** 2
     nearest, mean = Distances(points, "min"), View(scaler, MeanKernel(points, 6 / unit))
-    sample = context.measured(View(scaler, nearest), len(points))
+    sample = run.measured(View(scaler, nearest), len(points))
 
     def by_profile(rate: float) -> Variant:
         landmarks = profile(rate * np.square(sample.x[:_LANDMARKS], dtype=np.float64))
@@ -104,20 +78,18 @@ def _attempt(context: Context) -> GlocalCandidate:
         return Variant(View(scaler, measure, 1 / typical(measured.x)), measured, sample.keys[:_LANDMARKS])
 
     return GlocalCandidate(
-        context,
+        run,
         *(Variant(View(scaler, nearest, gamma / unit, power=2), sample) for gamma in (2, 6)),
-        Variant(mean, context.measured(mean, len(points))),
+        Variant(mean, run.measured(mean, len(points))),
         *(by_profile(gamma / unit) for gamma in (3, 6)),
     )
 
 
-def _probe(context: Context) -> np.ndarray:
-    scaler, sample = context.preparation.scaler, context.preparation.trial_sample
-    points = scaler(singletons(context.instances(_FEWEST)))
+def _probe(run: Run) -> np.ndarray:
+    scaler, sample = run.scaler, run.trial_sample
+    points = scaler(singletons(run.instances(_FEWEST)))
     view = View(scaler, Distances(points, "min"), 2 / median_distance(points) ** 2, power=2)
-    return probed(context, Variant(view, sample.with_x(view.measure(scaler(sample.x)))))
+    return probed(run, Variant(view, sample.with_x(view.measure(scaler(sample.x)))))
 
 
-PROTOTYPES = ViewSpec(
-    _attempt, cost=lambda context: 2 * reference_work(context.preparation.surveyed, _MOST), probe=_probe
-)
+PROTOTYPES = ViewSpec(_attempt, cost=lambda run: 2 * reference_work(run.data, _MOST), probe=_probe)

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from spark_miml.core.views.context import ViewSpec
+from spark_miml.core.flow.candidates import ViewSpec
+from spark_miml.core.flow.glocal_head import GlocalCandidate, Variant, probed
+from spark_miml.core.heads.view import typical
 from spark_miml.core.views.distances import DISTANCES, to_a_few_bags, to_medoids
-from spark_miml.core.views.glocal_head import GlocalCandidate, Variant, probed
-from spark_miml.core.views.view import typical
 
 
 def _kernel(distances: Variant, gamma: float) -> Variant:
@@ -13,9 +13,7 @@ def _kernel(distances: Variant, gamma: float) -> Variant:
 
 
 SIMILARITIES = ViewSpec(
-    lambda context: GlocalCandidate(
-        context, *(_kernel(context.shared(to_medoids), gamma) for gamma in (1, 2))
-    ),
+    lambda run: GlocalCandidate(run, *(_kernel(run.shared(to_medoids), gamma) for gamma in (1, 2))),
     DISTANCES.cost,
-    probe=lambda context: probed(context, _kernel(context.shared(to_a_few_bags), 1)),
+    probe=lambda run: probed(run, _kernel(run.shared(to_a_few_bags), 1)),
 )

@@ -15,11 +15,13 @@ import numpy as np
 
 from spark_miml.core.data.bags import Bags, singletons
 from spark_miml.core.data.encoder import Encoder
+from spark_miml.core.data.raw import RawBags
 from spark_miml.core.data.schema import CATEGORY, TIME
+from spark_miml.core.flow.candidates import ViewSpec
+from spark_miml.core.flow.run import Run
 from spark_miml.core.state import saved
 from spark_miml.core.views import pooled
 from spark_miml.core.views.boosting import FOLDS, USUAL_ROUNDS, BoostedCandidate, is_table, table_encoder
-from spark_miml.core.views.context import Context, ViewSpec
 
 # Random thresholds (extra_trees) suit many weak features that are much alike.
 _PARAMS = {
@@ -113,14 +115,15 @@ class Statistics:
 
     @cached_property
     def width(self) -> int:
-        return self(singletons(np.zeros((1, self.encoder.schema.width)))).width
+        return self(RawBags.example(self.encoder.schema)).width
 
-    def __call__(self, bags: Bags) -> Bags:
+    def __call__(self, bags: RawBags) -> Bags:
         """Bags of one instance."""
         return singletons(np.hstack(list(self._features(bags)), dtype=np.float32))
 
-    def _features(self, bags: Bags) -> Iterator[np.ndarray]:
+    def _features(self, bags: RawBags) -> Iterator[np.ndarray]:
         encoder, kinds = self.encoder, self.encoder.schema.kinds
+        sizes, bags = bags.sizes, bags.padded()
         whole = _Cells(bags, np.zeros(bags.offsets[-1], np.int64), 1)
         codes = {
             j: encoder.codes(bags, j)
@@ -131,7 +134,7 @@ class Statistics:
         of_the_bag = _usable(encoder, _OF_THE_BAG)
         for column in (j for j in codes if kinds[j] == CATEGORY):
             yield whole.aggregates(codes[column], [FIRST, LAST] if encoder.varying[column] else [LOW])
-        yield whole.counts()
+        yield sizes[:, None]
         for column, parts in measures.items():
             yield from (whole.aggregates(x, of_the_bag if encoder.varying[column] else [MEAN]) for x in parts)
             if kinds[column] == TIME and encoder.varying[column]:
@@ -142,7 +145,7 @@ class Statistics:
             yield counted.counts()
             if not encoder.is_plain:
                 yield counted.counts(recent=True)
-            yield _distinct(bags, encoder.values(bags, column))
+            yield _distinct(bags, bags.values(column))
             if self.within[column]:
                 cells = _Cells(bags, codes[column], self.within[column])
                 for number, which in _aggregated_within(encoder, column).items():
@@ -164,18 +167,18 @@ def _usable(encoder: Encoder, aggregates: Sequence[int]) -> list[int]:
     return [which for which in aggregates if which < FIRST or not encoder.is_plain]
 
 
-def _rows(context: Context) -> Statistics:
-    return Statistics.of(context.shared(table_encoder))
+def _rows(run: Run) -> Statistics:
+    return Statistics.of(run.shared(table_encoder))
 
 
-def _values_per_bag(context: Context) -> float:
-    return len(context.counts.varying) * _rows(context).width
+def _values_per_bag(run: Run) -> float:
+    return len(run.counts.varying) * _rows(run).width
 
 
 STATISTICS = ViewSpec(
-    lambda context: BoostedCandidate(context, _rows(context), _PARAMS),
-    cost=lambda context: FOLDS * USUAL_ROUNDS * _values_per_bag(context),
-    suits=lambda context: (
-        is_table(context) and len(context.preparation.chosen) * _values_per_bag(context) <= _AUTO_VALUES
-    ),
+    lambda run: BoostedCandidate(run, _rows(run), _PARAMS),
+    cost=lambda run: FOLDS * USUAL_ROUNDS * _values_per_bag(run),
+    suits=lambda run: is_table(run) and len(run.chosen) * _values_per_bag(run) <= _AUTO_VALUES,
+    reads_raw=True,
+    needs_many_bags=True,
 )

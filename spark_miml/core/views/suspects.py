@@ -13,13 +13,12 @@ from itertools import pairwise
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.special import expit
 
 from spark_miml.core.data.bags import Bags, offsets_of, slices_within
 from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.dataset import Dataset
 from spark_miml.core.data.sampling import Sample, thinned
-from spark_miml.core.numerics.logistic import log_losses
+from spark_miml.core.numerics.losses import LOG_LOSS
 from spark_miml.core.validation.folds import Folds
 from spark_miml.core.views.instance_head import soft_maximum
 
@@ -28,7 +27,7 @@ _GUESSES = 8
 _RIDGE = 5.0  # in mean squared lengths of the rows
 _VALUES_IN_CACHE = 2**17
 
-Gather = Callable[[Dataset, float], Sample]  # as `Context.gather`
+Gather = Callable[[Dataset, float], Sample]  # as `Run.gather`
 
 
 def working_set(scans: np.ndarray, small: int, block: Block) -> Block:
@@ -70,13 +69,13 @@ def first_guess(data: Dataset, gather: Gather, labels: np.ndarray, folds: Folds,
     bag's suspects are chosen by the fit without that bag, so that an instance cannot vote for itself.
     """
     sample = gather(data.map(lambda block: block.with_x(block.x.means(block.x.instances))), data.width)
-    y, weights = _targets(sample.signs, sample.weights, folds.numbers(sample, fits - 1), labels, fits)
+    y, weights = _targets(sample, sample.signs, folds, labels, fits)
     by_key, means = np.argsort(sample.keys), np.broadcast_to(sample.x[:, None], (*y.shape, data.width))
     for done in range(_GUESSES):
         directions, by_bag = np.empty((data.width, y.shape[1])), np.empty(means.shape, np.float32)
         for column in range(y.shape[1]):
             directions[:, column], by_bag[:, column] = _ridge(
-                means[:, column], y[:, column], weights[:, column]
+                means[:, column], y[:, column] > 0, weights[:, column]
             )
         if done < _GUESSES - 1:
             of_suspects = partial(_suspects_means, sample.keys[by_key], by_bag[by_key])
@@ -111,11 +110,13 @@ def _highest(scores: np.ndarray, count: int) -> np.ndarray:
 
 
 def _targets(
-    y: np.ndarray, weights: np.ndarray, fold: np.ndarray, labels: np.ndarray, fits: int
+    bags: Block | Sample, y: np.ndarray, folds: Folds, labels: np.ndarray, fits: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Bags × columns: whether the label applies, and the entry's weight."""
-    y, left_out = np.tile(y[:, labels], fits), fold[:, None] == np.append(np.arange(fits - 1), -1)
-    return y > 0, weights[:, None] * ((y != 0) & ~np.repeat(left_out, len(labels), axis=1))
+    """Bags × columns: the label as ±1, and the entry's weight. The last fit leaves no bag out."""
+    y, trains = np.tile(y[:, labels], fits), np.ones((len(bags), fits), bool)
+    if fits > 1:
+        trains[:, :-1] = folds.masks(bags, fits - 1)[0]
+    return y, bags.weights[:, None] * ((y != 0) & np.repeat(trains, len(labels), axis=1))
 
 
 def loss_sums(point: np.ndarray, labels: np.ndarray, folds: Folds, block: Block) -> tuple[np.ndarray, ...]:
@@ -125,7 +126,7 @@ def loss_sums(point: np.ndarray, labels: np.ndarray, folds: Folds, block: Block)
     Whole bags, which lack the working set's last feature, will do too.
     """
     fits = point.shape[1] // len(labels)
-    y, weights = _targets(block.y, block.weights, folds.numbers(block, max(fits - 1, 1)), labels, fits)
+    y, weights = _targets(block, block.y, folds, labels, fits)
     w = np.vstack([point[:-1], np.ones(point.shape[1])], dtype=block.x.instances.dtype)[: block.x.width]
     loss, gradient = np.zeros(y.shape[1]), np.zeros(point.shape)
     for rows in slices_within(
@@ -134,8 +135,8 @@ def loss_sums(point: np.ndarray, labels: np.ndarray, folds: Folds, block: Block)
         bags = block.x[rows]
         logits, shares = soft_maximum(bags, bags.instances @ w)
         logits, truth = logits + point[-1], y[rows]
-        loss += np.einsum("ij,ij->j", weights[rows], log_losses(logits, truth))
-        errors = weights[rows] * (expit(logits) - truth)
+        loss += np.einsum("ij,ij->j", weights[rows], LOG_LOSS.values(logits, truth))
+        errors = weights[rows] * LOG_LOSS.derivatives(logits, truth)[0]
         shares *= np.repeat(errors.astype(w.dtype), bags.sizes, axis=0)
         gradient[:-1] += (shares.T @ bags.instances).T[: len(point) - 1]
         gradient[-1] += errors.sum(axis=0)

@@ -7,9 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from spark_miml.core.data.bags import Bags, singletons
+from spark_miml.core.data.bags import Bags
 from spark_miml.core.data.encoder import Encoder
+from spark_miml.core.data.raw import RawBags
 from spark_miml.core.data.schema import CATEGORY
+from spark_miml.core.flow.candidates import ViewSpec
+from spark_miml.core.flow.run import Run
 from spark_miml.core.state import saved
 from spark_miml.core.views.boosting import (
     FOLDS,
@@ -19,7 +22,6 @@ from spark_miml.core.views.boosting import (
     is_table,
     table_encoder,
 )
-from spark_miml.core.views.context import Context, ViewSpec
 
 _PARAMS = {"num_leaves": 31, "feature_fraction": 0.5}
 _WORK = 4e7  # the sample's instances times the rounds
@@ -41,34 +43,35 @@ class InstanceRows:
 
     @cached_property
     def width(self) -> int:
-        return self(singletons(np.zeros((1, self.encoder.schema.width)))).width
+        return self(RawBags.example(self.encoder.schema)).width
 
-    def __call__(self, bags: Bags) -> Bags:
+    def __call__(self, bags: RawBags) -> Bags:
         encoder, kinds, columns = self.encoder, self.encoder.schema.kinds, self.encoder.schema.scalars
+        bags = bags.padded()
         features = [encoder.codes(bags, j) for j in columns if kinds[j] == CATEGORY]
         features += [x for j in columns if kinds[j] != CATEGORY for x in encoder.measures(bags, j)]
         return Bags(np.column_stack([*features, encoder.embedded(bags)]).astype(np.float32), bags.offsets)
 
 
-def _rows(context: Context) -> InstanceRows:
-    return InstanceRows(context.shared(table_encoder))
+def _rows(run: Run) -> InstanceRows:
+    return InstanceRows(run.shared(table_encoder))
 
 
-def _values_per_bag(context: Context) -> float:
-    return len(context.counts.varying) * context.counts.bag_size * _rows(context).width
+def _values_per_bag(run: Run) -> float:
+    return len(run.counts.varying) * run.counts.bag_size * _rows(run).width
 
 
-def _attempt(context: Context) -> BoostedCandidate:
+def _attempt(run: Run) -> BoostedCandidate:
     """Every tree reads every instance, in scoring too. So large bags get fewer rounds, and longer steps."""
-    rounds = int(np.clip(_WORK / context.preparation.chosen.instances(), _FEWEST_ROUNDS, MOST_ROUNDS))
+    rounds = int(np.clip(_WORK / run.chosen.instances(), _FEWEST_ROUNDS, MOST_ROUNDS))
     rate = max(0.1, 0.5 * _FEWEST_ROUNDS / rounds)
-    return BoostedCandidate(context, _rows(context), _PARAMS | {"rounds": rounds, "learning_rate": rate})
+    return BoostedCandidate(run, _rows(run), _PARAMS | {"rounds": rounds, "learning_rate": rate})
 
 
 TREES = ViewSpec(
     _attempt,
-    cost=lambda context: FOLDS * USUAL_ROUNDS * _values_per_bag(context),
-    suits=lambda context: (
-        is_table(context) and len(context.preparation.chosen) * _values_per_bag(context) <= _AUTO_VALUES
-    ),
+    cost=lambda run: FOLDS * USUAL_ROUNDS * _values_per_bag(run),
+    suits=lambda run: is_table(run) and len(run.chosen) * _values_per_bag(run) <= _AUTO_VALUES,
+    reads_raw=True,
+    needs_many_bags=True,
 )

@@ -1,10 +1,33 @@
-"""Rewrites what format 1 saved into format 2, whose state `core/state.py` describes."""
+"""Rewrites what older formats saved into today's state, which `core/state.py` describes."""
 
+from collections.abc import Iterator
 from typing import Any
 
 State = dict[str, Any]
 
 _ADAPTERS_KEYS = ("featureNames", "labelType", "columnOrder")
+
+
+def upgraded_state(state: State | None, version: int) -> State | None:
+    """From format 2 or later. `state` is changed in place. The model's scores stay as they were."""
+    if version < 4 and state and "model" in state:
+        encoder = state["model"]["form"].get("encoder")
+        for head in _parts(state, "boostedHead"):
+            head["reads_raw"] = bool(encoder) and not _is_plain(encoder)
+    return state
+
+
+def _is_plain(encoder: State) -> bool:
+    return not ({"category", "time"} & set(encoder["schema"]["kinds"]) or encoder["has_nulls"].any())
+
+
+def _parts(value: Any, kind: str) -> Iterator[State]:
+    """Those of one type, at any depth."""
+    if isinstance(value, dict):
+        if value.get("$type") == kind:
+            yield value
+        for item in list(value.values()):
+            yield from _parts(item, kind)
 
 
 def from_format_1(name: str, defaults: State, state: State | None) -> tuple[State, State | None]:

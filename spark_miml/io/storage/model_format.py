@@ -22,7 +22,7 @@ import pyarrow.parquet as pq
 
 from spark_miml import __version__
 from spark_miml.errors import InputError
-from spark_miml.io.storage.migration import from_format_1
+from spark_miml.io.storage.migration import from_format_1, upgraded_state
 from spark_miml.io.storage.model_folder import (
     PACKAGE,
     FilesFolder,
@@ -34,7 +34,7 @@ from spark_miml.io.storage.model_folder import (
 )
 from spark_miml.io.storage.publish import Files, LocalFileSystem, write_errors
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _FILE_NAME = re.compile(r"state\.json|(arrays|data-[\w-]+)/[\w.-]+\.parquet")
 _PIECE_BYTES = 2**23  # a file holds less than two of these, so that it passes through a small JVM
 
@@ -89,7 +89,7 @@ def load_stage(folder: ModelFolder) -> SavedStage:
     if metadata["formatVersion"] == 1:
         defaults, state = from_format_1(name, defaults, _format_1_state(files))
     else:
-        state = _state(metadata["state"], files)
+        state = upgraded_state(_state(metadata["state"], files), metadata["formatVersion"])
     return SavedStage(name, metadata["uid"], metadata["paramMap"], defaults, state)
 
 

@@ -13,7 +13,8 @@ from scipy import sparse
 
 from spark_miml.core.data.bags import Bags, slices_within
 from spark_miml.core.data.blocks import BLOCK_BYTES, Block, row_slices
-from spark_miml.core.data.hashing import content_keys, mix, run_sums, subject_keys
+from spark_miml.core.data.hashing import mix, run_sums, subject_keys
+from spark_miml.core.data.raw import cutoffs_of, keyed
 from spark_miml.core.data.schema import Schema
 from spark_miml.io.arrow import (
     label_entries,
@@ -77,9 +78,8 @@ class Packed:
             for marks, value in ((part.unknown, 0), (part.applies, 1)):
                 y[np.repeat(np.arange(len(y)), np.diff(marks.indptr)), columns[marks.indices]] = value
             y[part.unlabelled] = 0
-            yield Block(
-                part.x, part.keys, y, group_numbers[part.groups], part.weights, subjects=part.subjects
-            )
+            block = Block(part.x, part.keys, y, group_numbers[part.groups], part.weights)
+            yield replace(block, subjects=part.subjects, times=cutoffs_of(part.x))
 
 
 def _name_keys(names: Sequence[Any]) -> np.ndarray:
@@ -146,9 +146,9 @@ def _items(batch: Any, bags: bool, schema: Schema | None) -> Iterator[Packed | F
         alike = usable[column.widths[usable] == width]
         for piece in slices_within(column.nbytes[alike], BLOCK_BYTES):
             rows = alike[piece]
-            x, example = column.take(rows), row_name(batch["id"], rows[0], noun)
+            (x, keys), example = keyed(column.take(rows)), row_name(batch["id"], rows[0], noun)
             yield Packed(
-                x, content_keys(x), int(width), int(column.nbytes[rows].sum()), example,
+                x, keys, int(width), int(column.nbytes[rows].sum()), example,
                 list(labels), applies[rows], unknown[rows], unlabelled[rows], group_names, groups[rows],
                 weights[rows], subjects[rows],
             )  # fmt: skip

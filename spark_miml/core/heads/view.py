@@ -2,18 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
-from spark_miml.core.data.bags import Bags
+from spark_miml.core.data.bags import Bags, Matrix
 from spark_miml.core.data.scaling import Scaler
-from spark_miml.core.distances import Hausdorff
+from spark_miml.core.distances import Hausdorff, pair_cost
 from spark_miml.core.state import saved
 
+EXP_COST = 200  # an exponential in numpy takes as long as so many multiply-adds in a kernel
 _ROWS_FOR_A_MEDIAN = 300
+
+# The multiply-adds to score one bag, by the id of the part that spends them. Heads may share a part.
+Costs = dict[int, float]
+
+
+def total_cost(costs: Iterable[Costs]) -> float:
+    return float(sum({part: cost for each in costs for part, cost in each.items()}.values()))
+
+
+@dataclass(frozen=True)
+class BagShape:
+    """A usual bag."""
+
+    size: float
+    values: float  # that an instance stores
+
+    def cost_against(self, instances: int) -> float:
+        """Of comparing it with so many instances."""
+        return self.size * instances * pair_cost(1, self.values)
 
 
 class Measure(Protocol):
@@ -22,14 +43,11 @@ class Measure(Protocol):
     @property
     def width(self) -> int: ...
 
-    def __call__(self, bags: Bags) -> Any:
-        """Bags × width, dense or CSR."""
+    def cost(self, bag: BagShape) -> float:
+        """In multiply-adds."""
 
-    def without_each(self, bags: Bags) -> Any:
-        """Instances × width: the numbers of each instance's bag without it. Any will do for a bag of one.
-
-        Only the key instances of models of formats 1 and 2 use it, so a new measure needs none.
-        """
+    def __call__(self, bags: Bags) -> Matrix:
+        """Bags × width."""
 
 
 @saved("distances")
@@ -49,11 +67,11 @@ class Distances:
     def width(self) -> int:
         return len(self.reference)
 
+    def cost(self, bag: BagShape) -> float:
+        return bag.cost_against(self.reference.offsets[-1])
+
     def __call__(self, bags: Bags) -> np.ndarray:
         return self._kernel(bags)
-
-    def without_each(self, bags: Bags) -> np.ndarray:
-        return self._kernel.without_each(bags)
 
 
 @saved("view")
@@ -66,45 +84,44 @@ class View:
     rate: float | None = None
     power: int = 1
 
-    def features(self, measured: Any) -> Any:
+    def features(self, measured: Matrix) -> Matrix:
         if self.rate is None:
             return measured
         exponent = np.multiply(measured, measured if self.power == 2 else 1.0, dtype=np.float64)
         exponent *= -self.rate
         return np.exp(exponent, out=exponent)
 
-    def __call__(self, bags: Bags) -> Any:
+    def costs(self, bag: BagShape) -> Costs:
+        kernel = 0 if self.rate is None else EXP_COST * self.measure.width
+        return {id(self.measure): self.measure.cost(bag), id(self): kernel}
+
+    def __call__(self, bags: Bags) -> Matrix:
         return self.features(self.measure(self.scaler(bags)))
 
 
 class Batch:
-    """Bags being scored. Views that share a scaler or a measure compute it once.
+    """Bags being scored: `raw` as they came, and `bags` as the numbers that `encode` makes of them.
 
-    With `without_each`, features have a row for each instance: those of its bag without it.
+    Nothing is computed until a head asks, and views that share a scaler or a measure compute it once.
     """
 
-    def __init__(self, bags: Bags, without_each: bool = False) -> None:
-        self.bags, self.without_each = bags, without_each
+    def __init__(self, raw: Bags, encode: Callable[[Bags], Bags] | None = None) -> None:
+        self.raw, self._encode = raw, encode
         self._done: dict[int, Any] = {}
+
+    @cached_property
+    def bags(self) -> Bags:
+        return self._encode(self.raw) if self._encode else self.raw
 
     def scaled(self, scaler: Scaler) -> Bags:
         if id(scaler) not in self._done:
             self._done[id(scaler)] = scaler(self.bags)
         return self._done[id(scaler)]
 
-    def features(self, view: View) -> Any:
-        measure = view.measure
-        if id(measure) not in self._done:
-            self._done[id(measure)] = (measure.without_each if self.without_each else measure)(
-                self.scaled(view.scaler)
-            )
-        return view.features(self._done[id(measure)])
-
-
-def means_without_each(bags: Bags, means: Any, values: Any) -> Any:
-    """From each bag's mean of its instances' `values`, the mean without each instance in turn."""
-    sizes = bags.sizes[bags.owners, None]
-    return (means[bags.owners] * sizes - values) * (1 / np.maximum(sizes - 1, 1))
+    def features(self, view: View) -> Matrix:
+        if id(view.measure) not in self._done:
+            self._done[id(view.measure)] = view.measure(self.scaled(view.scaler))
+        return view.features(self._done[id(view.measure)])
 
 
 def typical(distances: np.ndarray) -> float:

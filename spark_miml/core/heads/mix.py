@@ -7,9 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from spark_miml.core.data.bags import Bags
+from spark_miml.core.heads.view import BagShape, Batch, Costs, View, total_cost
 from spark_miml.core.state import saved
-from spark_miml.core.views.view import Batch, View
 
 
 class Head(Protocol):
@@ -18,6 +17,8 @@ class Head(Protocol):
     @property
     def values_per_bag(self) -> int:
         """How many numbers scoring holds for one bag."""
+
+    def costs(self, bag: BagShape) -> Costs: ...
 
     def scores(self, batch: Batch) -> np.ndarray:
         """On the scale of ±1 labels."""
@@ -43,6 +44,9 @@ class LinearHead:
     def values_per_bag(self) -> int:
         return min(len(self.coefficients), 4096)  # wider features are sparse, or as wide as the instances
 
+    def costs(self, bag: BagShape) -> Costs:
+        return self.view.costs(bag) | {id(self): self.values_per_bag * len(self.intercepts)}
+
     def scores(self, batch: Batch) -> np.ndarray:
         return batch.features(self.view) @ self.coefficients + self.intercepts
 
@@ -64,15 +68,11 @@ class Mix:
     def score_of_nothing(self) -> np.ndarray:
         return self.means * self.factors + self.shifts
 
-    def __call__(self, bags: Bags) -> np.ndarray:
-        return self._scores(Batch(bags))
+    def cost(self, bag: BagShape) -> float:
+        """In multiply-adds."""
+        return total_cost(head.costs(bag) for head in self.heads.values())
 
-    def without_each(self, bags: Bags) -> np.ndarray:
-        """Instances × labels: the scores of each instance's bag without it; for a bag of one, the means."""
-        scores = self._scores(Batch(bags, without_each=True))
-        return np.where(bags.sizes[bags.owners, None] > 1, scores, self.score_of_nothing)
-
-    def _scores(self, batch: Batch) -> np.ndarray:
+    def __call__(self, batch: Batch) -> np.ndarray:
         # Measured from the means, so that a constant label scores exactly ±1.
         mixed = sum(
             self.weights[name] * (head.scores(batch) - self.means) for name, head in self.heads.items()

@@ -11,10 +11,10 @@ from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.sampling import Sample, thinned
 from spark_miml.core.data.scaling import Scaler
 from spark_miml.core.distances import Hausdorff
+from spark_miml.core.heads.view import Distances, View
 from spark_miml.core.medoids.fasterpam import fasterpam, nearest
 from spark_miml.core.params import Settings
 from spark_miml.core.state import saved
-from spark_miml.core.views.view import Distances, View
 
 _CLUSTERED_BAGS = 200
 _CENTRE_SIZE = 32  # instances that a central bag keeps

@@ -1,0 +1,1 @@
+"""The way from bags to a model. training.py has the steps, in order; no file here names a view."""

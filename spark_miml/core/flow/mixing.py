@@ -1,0 +1,72 @@
+"""From trained heads to their mix, with its held-out scores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from spark_miml.core.data.sampling import Sample
+from spark_miml.core.flow.candidates import HeadFit, ViewSpec
+from spark_miml.core.flow.run import Run
+from spark_miml.core.glocal.training import group_count
+from spark_miml.core.heads.groups import Groups
+from spark_miml.core.heads.mix import Mix
+from spark_miml.core.objectives.objective import HeldOut
+from spark_miml.core.outputs.mixing import Mixer, cross_mixed, mixed
+from spark_miml.core.params import Settings
+
+
+@dataclass(frozen=True)
+class MixFit:
+    mix: Mix
+    held_out: HeldOut
+    groups: Groups | None  # None where the user gave the groups, or where there is one
+    facts: dict[str, Any]  # fields of the summary
+
+
+def fit_mix(
+    run: Run,
+    fits: Mapping[str, HeadFit],
+    tried: Mapping[str, np.ndarray],
+    views: Mapping[str, ViewSpec],
+    settings: Settings,
+) -> MixFit:
+    """`tried` has the held-out scores of every view that was tried, and `views` all that could have been."""
+    count, folds, loss = group_count(run.labelled, run.counts, settings), run.folds, run.objective.loss
+    sample = _in_groups(run, count)
+    if folds.can_judge:
+        rows = np.flatnonzero(folds.judged(sample))
+        scores = {name: fit.held_out[rows] for name, fit in fits.items()}
+        sample, tried = sample[rows], {name: values[rows] for name, values in tried.items()} | scores
+    else:  # the training scores are all there is
+        sample, batch = sample[: len(run.raw_sample)], run.batch(run.raw_sample.x)
+        scores = tried = {name: fit.head.scores(batch) for name, fit in fits.items()}
+    weights = Mixer(scores, sample, folds, loss).weights()
+    used = {name: weight for name, weight in weights.items() if weight > 0}
+    mix = Mix({name: fits[name].head for name in used}, used, run.counts.means)
+
+    # Where heads report the same fact, that of the heaviest counts.
+    lightest_first = sorted(fits, key=weights.__getitem__)
+    facts = {key: fact for name in lightest_first for key, fact in fits[name].facts.items()}
+    # The summary lists only the groups that have labelled rows, and the sample numbers them as it does.
+    names = np.array([str(name) for name in run.labelled.groups or range(count)])
+    listed = facts.get("groupNames") or names[np.unique(sample.groups)].tolist()
+    positions = np.array([listed.index(name) if name in listed else -1 for name in names])
+    sample = replace(sample, groups=positions[sample.groups])
+    facts |= {"viewWeights": dict.fromkeys(views, 0.0) | weights, "groupNames": listed}
+    return MixFit(
+        mix,
+        HeldOut(sample, folds, mixed(scores, used), cross_mixed(tried, sample, folds, loss)),
+        None if run.labelled.groups or count == 1 else run.groups(count),
+        facts,
+    )
+
+
+def _in_groups(run: Run, count: int) -> Sample:
+    """The sample's targets, with each bag's group."""
+    if run.labelled.groups or count == 1:
+        return run.labels
+    return run.gather(run.grouped(run.sampled, count).map(lambda block: block.with_x(block.keys)), 1)

@@ -1,0 +1,1 @@
+"""What a good score is. A file for each kind of target."""
