@@ -130,7 +130,7 @@ def test_a_weight_of_two_acts_as_a_copy(few_steps):
 
 @pytest.mark.parametrize(("subjects", "size", "named"), [(30, 20, True), (800, 2, True), (30, 20, False)])
 def test_held_out_scores_come_from_networks_that_never_saw_the_subject(
-    small_sample, few_steps, monkeypatch, subjects, size, named
+    run_on, small_sample, few_steps, monkeypatch, subjects, size, named
 ):
     """A subject's bags look alike, and share labels that no other subject has."""
     random, owners = np.random.default_rng(0), np.arange(subjects * size) // size
@@ -138,7 +138,7 @@ def test_held_out_scores_come_from_networks_that_never_saw_the_subject(
     y = random.choice(np.array([-1, 1], np.int8), (subjects, 30))[owners]
     seen, step = {}, attention.Trainer.step
 
-    def recorded(self, bags, positives, *rest, run_on):
+    def recorded(self, bags, positives, *rest):
         seen.setdefault(self, set()).update(map(bytes, positives > 0))
         step(self, bags, positives, *rest)
 

@@ -12,6 +12,7 @@ from sklearn.metrics import log_loss, r2_score
 
 from spark_miml import InputError, local
 from spark_miml.core.data.bags import Bags, singletons
+from spark_miml.core.heads.view import Batch
 from spark_miml.core.outputs.explanation import instance_scorer
 from spark_miml.core.outputs.novelty import outlines
 from tests.samples import labelled_bags
@@ -63,7 +64,7 @@ def test_in_large_bags_the_head_that_learned_from_instances_leads():
         for view in ("similarities", "instances")
     )
     mix = replace(single, heads=whole.heads | single.heads, weights={"similarities": 0.8, "instances": 0.2})
-    singles = singletons(np.vstack(bags[:20]))
+    singles = Batch(singletons(np.vstack(bags[:20])))
     found = instance_scorer(mix, singles, single.heads["instances"].scaler, 50)(singles)
     assert r2_score(single(singles), found) > 0.9 > r2_score(single(singles), mix(singles))
 

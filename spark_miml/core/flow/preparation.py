@@ -1,4 +1,4 @@
-"""The first steps of every method: encode an event table, survey the bags, and draw the sample."""
+"""The first steps of every method: encode an event table, survey the bags, and size the sample."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ from spark_miml.core.flow.run import Run
 from spark_miml.core.medoids.search import sample_capacity
 from spark_miml.core.objectives.objective import Objective
 from spark_miml.core.params import Settings
-from spark_miml.core.validation.selection import select
 
 _FEWEST_SAMPLED = 1000  # however wide the instances are
 
@@ -27,16 +26,16 @@ _FEWEST_SAMPLED = 1000  # however wide the instances are
 def prepared(
     bags: Dataset, grid: Sequence[Settings], objective: Objective, labelled_capacity: int = 0
 ) -> Iterator[Run]:
-    """Two passes, and one more for an event table. Whatever the run caches is released on exit.
+    """One pass, and one more for an event table. Whatever the run caches is released on exit.
 
     `labelled_capacity` is for a method that will fetch more labelled bags than the usual sample holds.
     """
     data = _surveyed(bags, grid[0], labelled_capacity)
     objective = objective.checked(bags, data.survey.counts)
     affordable = int(SAMPLE_BYTES // data.instance_bytes)
-    selection = select(data, min(SAMPLED_BAGS, max(_FEWEST_SAMPLED, affordable)))
+    sample_size = min(SAMPLED_BAGS, max(_FEWEST_SAMPLED, affordable))
     with ExitStack() as caches:
-        yield Run(data, selection, objective, grid, caches)
+        yield Run(data, sample_size, objective, grid, caches)
 
 
 def _surveyed(bags: Dataset, settings: Settings, labelled_capacity: int) -> TrainingData:

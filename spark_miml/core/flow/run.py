@@ -14,7 +14,7 @@ from spark_miml.core.data.bags import Bags, Matrix
 from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.dataset import Dataset
 from spark_miml.core.data.form import TrainingData
-from spark_miml.core.data.sampling import Sample, fetch, random_instances
+from spark_miml.core.data.sampling import HashSample, Sample, fetch, random_instances
 from spark_miml.core.data.scaling import SCALINGS, Scaler
 from spark_miml.core.data.survey import SAMPLED_BAGS
 from spark_miml.core.distances import kernel_name
@@ -26,7 +26,8 @@ from spark_miml.core.objectives.objective import Objective
 from spark_miml.core.outputs.mixing import Mixer
 from spark_miml.core.params import Settings
 from spark_miml.core.summary import Summary
-from spark_miml.core.validation.selection import Selection
+from spark_miml.core.validation.folds import Folds
+from spark_miml.core.validation.selection import Selection, Subjects, select
 
 T = TypeVar("T")
 
@@ -42,7 +43,7 @@ class Run:
     def __init__(
         self,
         data: TrainingData,
-        selection: Selection,
+        sample_size: int,
         objective: Objective,
         grid: Sequence[Settings],
         caches: ExitStack,
@@ -51,13 +52,36 @@ class Run:
         self.data, self.objective, self.grid, self.settings = data, objective, grid, grid[0]
         self.workers, self.counts = data.bags.workers, data.survey.counts
         self.labelled = data.bags.map(Block.labelled)
-        self.chosen, self.labels, self.folds = selection.chosen, selection.labels, selection.folds
-        self.subjects, self.leaves_bags_out = selection.subjects, selection.leaves_bags_out
         self.shape = BagShape(self.counts.bag_size, data.instance_bytes / 8)
         self.facts: dict[str, Any] = {}  # fields of the summary that hold whether or not a view is kept
-        self._caches = caches
+        self._sample_size, self._caches = sample_size, caches
         self._shared: dict[Callable[[Run], Any], Any] = {}
         self._groups: dict[int, Groups] = {}
+
+    @cached_property
+    def _selection(self) -> Selection:
+        return select(self.data, self._sample_size)
+
+    @property
+    def chosen(self) -> HashSample:
+        """Which bags the sample holds."""
+        return self._selection.chosen
+
+    @property
+    def leaves_bags_out(self) -> bool:
+        return self._selection.leaves_bags_out
+
+    @property
+    def folds(self) -> Folds:
+        return self._selection.folds
+
+    @property
+    def subjects(self) -> Subjects:
+        return self._selection.subjects
+
+    @property
+    def labels(self) -> Sample:
+        return self._selection.labels
 
     @cached_property
     def sampled(self) -> Dataset:

@@ -16,7 +16,7 @@ from spark_miml.core.model import Model
 
 
 def train(run: Run, views: Mapping[str, ViewSpec], automatic: bool, explained: bool = True) -> list[Model]:
-    """A model for each setting of the run's grid. preparation.py has encoded, surveyed and sampled the bags.
+    """A model for each setting of the run's grid. preparation.py has encoded and surveyed the bags.
 
     If `automatic`, training chooses among the `views`; otherwise it fits them all.
     """

@@ -88,6 +88,7 @@ def _similar_means(means: Any, neighbour: int) -> Links:
     if sparse.issparse(means):
         return _close(unit_rows(means), neighbour)
     means = means - means[0]  # so that constant features are exactly 0
+    means /= np.maximum(np.abs(means).max(axis=0), 1e-300)  # the squares of tiny values would underflow
     means = (means - means.mean(axis=0)) / np.maximum(means.std(axis=0), 1e-300)
     first, second, _ = links = _close(means, neighbour)
     if len(first) < len(means):
