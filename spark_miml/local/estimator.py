@@ -22,6 +22,7 @@ from spark_miml.core.model import Model
 from spark_miml.core.params import Settings, spark_name, with_parameters
 from spark_miml.core.state import from_state, to_state
 from spark_miml.errors import InputError
+from spark_miml.io.storage.migration import upgraded_state
 from spark_miml.io.storage.model_format import FORMAT_VERSION, SavedStage, local_folder, save_stage
 from spark_miml.local.events import are_tables, raw_bags, training_bags
 from spark_miml.local.features import are_positions, feature_names_of, packed
@@ -145,12 +146,12 @@ class GlocalEstimator(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = upgraded(state) if is_old_pickle(state) else dict(state)
-        saved = state.pop("_saved", None)
-        if state.pop("_format", FORMAT_VERSION) > FORMAT_VERSION:
+        saved, version = state.pop("_saved", None), state.pop("_format", FORMAT_VERSION)
+        if version > FORMAT_VERSION:
             raise InputError("This estimator was pickled by a newer spark_miml. Upgrade it.")
         super().__setstate__({name: default for name, (default, _) in _PARAMS.items()} | state)
         if saved:
-            self._restore(SavedStage(**saved))
+            self._restore(SavedStage(**saved | {"state": upgraded_state(saved["state"], version)}))
 
     def _checked_params(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in _LEARNER.params}
