@@ -13,14 +13,23 @@ import pyarrow.compute as pc
 
 from spark_miml.errors import InputError
 from spark_miml.io.formats import bag_files, delimited
-from spark_miml.io.formats.detection import HEAD_BYTES, Executor, InputFiles, load, load_head, unpack
+from spark_miml.io.formats.detection import (
+    HEAD_BYTES,
+    Executor,
+    InputFiles,
+    check_values,
+    load,
+    load_head,
+    unpack,
+)
 from spark_miml.io.formats.lines import FilePart, is_split_by_spark, line_locator, load_lines, parse_parts
 from spark_miml.io.formats.text import decode
-from spark_miml.io.frame import PLACE, PLACE_FIELDS, Frame, LineError, Tables, with_place
+from spark_miml.io.frame import PLACE, PLACE_FIELDS, Frame, LineError, LocalFrame, Tables, with_place
 from spark_miml.io.schema.bag_table import ID, BagTable
 from spark_miml.io.schema.cells import TOTAL, numbers_of, swap_marks
 from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, Header, is_index, items_of
 from spark_miml.io.schema.features import Features, NumberColumns, RecordColumns
+from spark_miml.io.schema.fields import CodesFound
 from spark_miml.io.schema.instances import read_instances
 from spark_miml.io.schema.layout import SAMPLE_ROWS, Dialect, InstanceLayout, following, instance_layout
 from spark_miml.io.schema.options import ReadOptions, listed, option_name
@@ -31,6 +40,17 @@ _SAMPLE_FILES = 20
 
 
 def read(inputs: InputFiles, options: ReadOptions, executor: Executor) -> BagTable:
+    """The first rows give the types. If later ones show that a column holds codes, reading starts again."""
+    try:
+        return _read(inputs, options, executor)
+    except CodesFound as found:
+        log.info(f"{inputs.path}: the column {found.cause!r} holds codes, and is read as text.")
+        return read(
+            inputs, replace(options, model_types={**options.model_types, found.cause: "text"}), executor
+        )
+
+
+def _read(inputs: InputFiles, options: ReadOptions, executor: Executor) -> BagTable:
     filled = replace(
         inputs, files=[file for file in inputs.files if inputs.fs.size(file)] or inputs.files[:1]
     )
@@ -48,9 +68,6 @@ def read(inputs: InputFiles, options: ReadOptions, executor: Executor) -> BagTab
         raise InputError(
             f"{inputs.path} holds subfolders. Give one of them, or a pattern that matches the files."
         )
-    layout = instance_layout(header, sample, options, dialect)
-    if complete:
-        _refuse_totals(sample, layout.features, name)
 
     def cut(part: FilePart, lines: Iterator[str]) -> Tables:
         batches = delimited.batches(lines, dialect, from_top=part[1] == 0)
@@ -60,16 +77,23 @@ def read(inputs: InputFiles, options: ReadOptions, executor: Executor) -> BagTab
         schema = pa.schema([*((name, pa.string()) for name in dialect.positions), *PLACE_FIELDS])
         try:
             cells = lines.map(partial(parse_parts, encoding=options.encoding, parse=cut), schema)
+            layout = instance_layout(header, sample, options, dialect, whole=None if is_all else cells)
+            if isinstance(cells, LocalFrame):
+                check_values(len(cells.table) * len(getattr(layout.features, "names", ())), inputs.path)
+            if complete:
+                _refuse_totals(sample, layout.features, name)
             if options.id_col is None:
                 _refuse_row_numbers(cells, header, sample, filled)
             return read_instances(cells, layout, inputs.path, options)
+        except CodesFound:
+            raise
         except LineError as error:
             if error.cause == delimited.UNCLOSED and is_split_by_spark(lines):  # maybe inside a quoted cell
                 return bags_in(executor.spread(load_lines(filled, options.encoding, in_parts=True)))
             raise error.located(inputs.path, line_locator(lines, filled)) from None
 
-    width = len(layout.metadata.feature_names or getattr(layout.features, "names", ())) or 1
-    return bags_in(executor.lines(filled, options.encoding, width))
+    is_all = complete and len(filled.files) == 1
+    return bags_in(executor.lines(filled, options.encoding))
 
 
 def _named_columns(options: ReadOptions) -> list[str]:
@@ -158,17 +182,23 @@ def _read_each(inputs: InputFiles, first: Dialect, options: ReadOptions, executo
     for file in inputs.files[:_SAMPLE_FILES]:
         if sum(part.nbytes for part in parts) < HEAD_BYTES:
             parts.append(cells_in(load(inputs.fs, file), file)[:SAMPLE_ROWS])
-    layout = instance_layout(header, pa.concat_tables(parts), options, first, file_ids=True)
+
+    def all_cells(layout: InstanceLayout | None) -> Frame:
+        def cut(tables: Tables) -> Tables:
+            files = bag_files.opened_files(tables)
+            return (cells_in(unpack(file.read(), path), path, layout) for file, path in files)
+
+        return executor.files(inputs).map(cut, parts[0].schema)
+
+    layout = instance_layout(
+        header, pa.concat_tables(parts), options, first, file_ids=True, whole=all_cells(None)
+    )
     if isinstance(layout.features, RecordColumns) and takes_all and not options.labels:
         _refuse_unnamed_ids(parts, layout.features, header.path)
-    cells = executor.files(inputs).map(
-        lambda tables: (
-            cells_in(unpack(file.read(), path), path, layout) for file, path in bag_files.opened_files(tables)
-        ),
-        parts[0].schema,
-    )
     try:
-        bags = read_instances(cells, layout, inputs.path, options, whole_bags=True)
+        bags = read_instances(all_cells(layout), layout, inputs.path, options, whole_bags=True)
+    except CodesFound:
+        raise
     except LineError as error:
         raise error.located(inputs.path, lambda place: (place[0], f"line {place[2]}")) from None
     return bag_files.of_files(bags, inputs, options)

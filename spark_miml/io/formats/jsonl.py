@@ -26,9 +26,11 @@ from spark_miml.io.schema.bag_table import (
 from spark_miml.io.schema.cells import Numbers, clean
 from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, bare, folded, items_of
 from spark_miml.io.schema.options import ReadOptions, short_repr
+from spark_miml.io.schema.table_sample import MIXED
 
 _BATCH_CHARS = 4 << 20
 _VECTOR_BAGS = pa.list_(VECTOR)
+_MIXED = pa.large_string()  # stands for values of several types, which become texts
 _TOO_DEEP = f"this is past the limit of {MOST_DEPTH} lists or objects inside each other"
 
 Record = dict[str, Any]
@@ -53,7 +55,10 @@ def read(inputs: InputFiles, options: ReadOptions, executor: Executor) -> TypedT
         raise InputError(f"{path} is empty.")
     if len(set(map(folded, types))) < len(types):
         raise InputError(f"{path} has keys that differ only in case or spaces: {short_repr(list(types))}.")
-    schema = pa.schema([(key, _settled(kind)) for key, kind in types.items()])
+    schema = pa.schema(
+        pa.field(key, _settled(kind), metadata=MIXED if kind == _MIXED else None)
+        for key, kind in types.items()
+    )
     convert = partial(parse_parts, encoding=encoding, parse=partial(_convert, schema, options))
     rows = (lines if blocks == sorted(blocks) else lines.in_file_order()).map(convert, schema)
     return TypedTable(rows, declared=declared)
@@ -193,9 +198,7 @@ def _inferred(values: Sequence[Any]) -> pa.DataType:
     try:
         return pa.array(values).type
     except (pa.ArrowException, OverflowError, TypeError):
-        return (
-            pa.list_(pa.string()) if all(isinstance(value, list | None) for value in values) else pa.string()
-        )
+        return pa.list_(pa.string()) if all(isinstance(value, list | None) for value in values) else _MIXED
 
 
 def _merged(*kinds: pa.DataType) -> pa.DataType:
@@ -206,7 +209,7 @@ def _merged(*kinds: pa.DataType) -> pa.DataType:
             0
         ].type
     except pa.ArrowException:
-        return pa.list_(pa.string()) if all(map(pa.types.is_list, kinds)) else pa.string()
+        return pa.list_(pa.string()) if all(map(pa.types.is_list, kinds)) else _MIXED
 
 
 def _settled(kind: pa.DataType) -> pa.DataType:
@@ -215,7 +218,7 @@ def _settled(kind: pa.DataType) -> pa.DataType:
         return pa.list_(_settled(kind.value_type))
     if pa.types.is_struct(kind) and kind.num_fields:
         return pa.struct([(item.name, _settled(item.type)) for item in kind])
-    return pa.string() if pa.types.is_null(kind) or pa.types.is_struct(kind) else kind
+    return pa.string() if kind in (pa.null(), _MIXED) or pa.types.is_struct(kind) else kind
 
 
 def _composed(text: str) -> str:

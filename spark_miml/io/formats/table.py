@@ -30,7 +30,8 @@ def _read_parquet(inputs: InputFiles, options: ReadOptions, executor: Executor) 
 
 _COLUMNS = {"id_col", "feature_cols", "ignore_cols", "label_cols"}
 _LABELS = {"label_cols", "label_sep", "unknown_label", "instance_labels"}
-_ROWS = {*_COLUMNS, *_LABELS, "order_col", "text_cols", "info_cols", "decimal", "num_features", "first_index"}
+_TYPES = {"text_cols", "date_format"}
+_ROWS = {*_COLUMNS, *_LABELS, *_TYPES, "order_col", "info_cols", "decimal", "num_features", "first_index"}
 _VARIABLES = {"bags_var", "labels_var", "instance_labels"}
 
 FORMATS = {
@@ -149,7 +150,7 @@ def check_options(format: str, path: str, options: ReadOptions) -> None:
         file, kind = path, format
         if second and (
             name in (*_LABELS, "labels_var")
-            or (name in ("id_col", "text_cols") and name not in FORMATS[kind].options)
+            or (name in ("id_col", *_TYPES) and name not in FORMATS[kind].options)
         ):
             file, kind = second, "csv" if is_workbook else suffix_format(second) or "parquet"
         is_idle = getattr(options, name) is not None and name not in FORMATS[kind].options

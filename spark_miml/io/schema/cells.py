@@ -15,13 +15,16 @@ from spark_miml.core.data.bags import wrong_value
 from spark_miml.errors import InputError
 from spark_miml.io.schema.options import option_name, short_repr
 
-_MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"}
+MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat")
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.ASCII | re.IGNORECASE)
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[, '’])\d{3}((?P=mark)\d{3})*(\.\d*)?")
+_GROUP_MARK = "[, '’\xa0\u202f]"
+_GROUPED = (
+    rf"[+-]?([1-9]\d{{0,2}}({_GROUP_MARK}\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}})(\.\d*)?"  # or in India's way
+)
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _FORMULA = re.compile(r"'*\s*[=+\-@＝＋－＠]")
-_TIMES = re.compile(r"(\d\d?:[0-5]\d\s*)+")
+_TIMES = re.compile(r"(\d\d?:[0-5]\d([ap]m)?\s*)+", re.IGNORECASE)
 PAIRS = r"[0-9]{1,9}:[^\s:]+(\s+[0-9]{1,9}:[^\s:]+)*|[0-9]{1,9}:[^\s:,;]+([,;]\s*[0-9]{1,9}:[^\s:,;]+)+"
 LIST_SEP = ";"
 TOTAL = re.compile(r"(grand |sub)?totals?:?|sum", re.IGNORECASE)
@@ -41,14 +44,14 @@ class Numbers:
         if not isinstance(cell, str):
             return np.nan if cell is None else float(cell)
         text = unicodedata.normalize("NFKC", cell).strip().replace("−", "-")
-        if text.lower() in _MISSING:
+        if text.lower() in MISSING:
             return np.nan
         if self.decimal == ",":
             text = swap_marks(text)
         if _NUMBER.fullmatch(text):
             return float(text)
-        if (grouped := _GROUPED.fullmatch(text)) and (self.given or not _EITHER_WAY.fullmatch(text)):
-            return float(text.replace(grouped["mark"], ""))
+        if re.fullmatch(_GROUPED, text) and (self.given or not _EITHER_WAY.fullmatch(text)):
+            return float(re.sub(_GROUP_MARK, "", text))
         return None
 
     def parse_column(self, cells: pa.Array) -> np.ndarray:
@@ -60,7 +63,10 @@ class Numbers:
                 pc.is_in(plain, pa.array(["", "NA"], plain.type)), None, plain
             )  # the usual gaps
             if self.decimal == ",":
-                plain = pc.replace_substring(pc.replace_substring(plain, ".", "_"), ",", ".")
+                plain = pc.replace_substring(pc.replace_substring(plain, ".", "'"), ",", ".")
+            if self.given:
+                is_grouped = pc.match_substring_regex(plain, f"^{_GROUPED}$")
+                plain = pc.if_else(is_grouped, pc.replace_substring_regex(plain, _GROUP_MARK, ""), plain)
         try:
             return np.asarray(pc.cast(plain, pa.float64(), safe=False).to_numpy(zero_copy_only=False))
         except pa.ArrowInvalid:
@@ -107,7 +113,7 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 
 def is_missing(cell: Any) -> bool:
-    return cell is None or str(cell).strip().lower() in _MISSING
+    return cell is None or str(cell).strip().lower() in MISSING
 
 
 def is_number(cell: str) -> bool:
@@ -122,25 +128,31 @@ def is_pairs(cells: Sequence[str], or_times: bool = False) -> bool:
     return bool(filled) and all(re.fullmatch(PAIRS, cell) for cell in filled) and not is_times
 
 
-def numbers_of(cells: Iterable[str], sep: str, given: str | None, path: str) -> Numbers:
-    """Find the decimal mark from feature cells. 1,234 alone is no evidence."""
+def numbers_of(
+    cells: Iterable[str], sep: str | None, given: str | None, path: str, expected: str | None = None
+) -> Numbers:
+    """Find the decimal mark from some cells. 1,234 alone is no evidence.
+
+    It is then read by the `expected` mark, such as a model's, or by the one that is usual with this `sep`.
+    """
     if given:
         return Numbers(given, True)
     usual = "," if sep == ";" else "."
-    votes, unsure = {".": 0, ",": 0}, None
-    for cell in map(str.strip, cells):
-        if "," not in cell and "." not in cell:
-            continue
-        if _EITHER_WAY.fullmatch(cell):
-            unsure = unsure if usual in cell else cell
-            continue
-        for mark in votes:
-            votes[mark] += Numbers(mark).parse(cell) is not None
+    marked = [cell.strip() for cell in cells if "," in cell or "." in cell]
+    unclear = [cell for cell in marked if _EITHER_WAY.fullmatch(cell)]
+    votes = {
+        mark: sum(Numbers(mark).parse(cell) is not None for cell in {*marked} - {*unclear}) for mark in ".,"
+    }
     if any(votes.values()):
         return Numbers(max(votes, key=lambda mark: (votes[mark], mark == usual)))
-    if unsure:
+    if not unclear:
+        return Numbers(usual)
+    # Among commas or tabs, 1.234 is how any program writes a fraction, whatever the model saw.
+    if expected and (expected == "." or sep in (";", None) or "," in unclear[0]):
+        return Numbers(expected, True)
+    if expected or sep is None or any(usual not in cell for cell in unclear):
         raise InputError(
-            f"{path} holds numbers such as {unsure!r}, whose mark may be decimal or may group thousands."
+            f"{path} holds numbers such as {unclear[-1]!r}, whose mark may be decimal or may group thousands."
             f" Say which is the decimal mark with {option_name('decimal')}."
         )
     return Numbers(usual)

@@ -2,22 +2,22 @@
 
 import logging
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_miml.errors import InputError
-from spark_miml.io.frame import Frame
 from spark_miml.io.schema.bag_table import VECTOR
-from spark_miml.io.schema.cells import Numbers, is_missing, is_numeric, is_text, numbers_of
-from spark_miml.io.schema.columns import ID_NAMES, Header, bare, is_index
+from spark_miml.io.schema.cells import Numbers, is_numeric, is_text, numbers_of
+from spark_miml.io.schema.columns import ID_NAMES, bare, is_index
 from spark_miml.io.schema.features import ArrayColumn, Features, NumberColumns, RecordColumns, whole_instances
-from spark_miml.io.schema.fields import cells_of, field_type
+from spark_miml.io.schema.fields import CLOCK_MARK, ColumnType, cells_of, loose_type, present, saved_decimal
 from spark_miml.io.schema.labels import distinct, holds_flags
-from spark_miml.io.schema.options import ReadOptions, listed, option_name
+from spark_miml.io.schema.options import listed, option_name
+from spark_miml.io.schema.table_sample import TableSample
 
 log = logging.getLogger("spark_miml")
 
@@ -26,45 +26,19 @@ _ID_SUFFIX = re.compile(r".*([\s_.-](id|ID|Id)|[a-z](Id|ID))")
 _ROWS_THAT_TELL = 20  # in fewer rows, a real feature may well count up, or never repeat
 
 
-@dataclass(frozen=True)
-class TableSample:
-    """The first rows of a table. `sep` is None unless its cells are those of a text file."""
-
-    header: Header
-    rows: pa.Table
-    sep: str | None
-    options: ReadOptions
-    whole: Frame | None = None  # all the rows
-
-    @property
-    def texts(self) -> set[int | None]:
-        """The columns that are categories whatever their cells look like."""
-        named = self.header.many(self.options.text_cols, "text_cols", lenient=bool(self.options.labels))
-        return {*named, *map(self.header.find, self.options.model_texts)}
-
-    def types(
-        self, columns: Collection[int], named: bool, are_features: bool = True
-    ) -> dict[int, pa.DataType | None]:
-        """As `field_type` gives them. Texts in typed columns may be numbers only if the user `named` them."""
-        texts, as_cells = self.texts, self.sep is not None or named
-        return {
-            at: pa.string() if at in texts else field_type(cells_of(self.rows, at), as_cells, are_features)
-            for at in columns
-        }
-
-
 def find_features(sample: TableSample, free: Sequence[int], labels_settled: bool) -> dict[int, str]:
     """The `free` columns that say something about an instance."""
     header, rows, names = sample.header, sample.rows, sample.header.names
     numbers, whole, mixed, blank = {}, {}, {}, dict[int, str]()
     flags, left_out = [], []
-    for at, kind in sample.types(free, False).items():
-        name, cells = names[at], distinct(rows, at)
-        if parser := whole_instances(rows, at, Numbers(), evenly=True):
+    clocks = {clock for date, clock in sample.clocks.items() if date in free or date == sample.order}
+    for at, found in sample.types([at for at in free if at not in clocks]).items():
+        name, cells, kind = names[at], distinct(rows, at), found and found.arrow
+        if _may_be_instances(sample, at, found) and (parser := whole_instances(rows, at, Numbers(), True)):
             whole[at], is_sparse = name, parser.type == VECTOR
         elif kind is None or (is_index(name) and any(cells)) or _identifies_rows(sample, at, kind, len(free)):
             left_out.append(name or at)
-        elif sample.sep is not None and all(map(is_missing, cells)):
+        elif sample.sep is not None and found and found.is_blank:
             blank |= {at: name} if name else {}
         elif is_numeric(kind):
             numbers[at] = name
@@ -104,12 +78,17 @@ def find_features(sample: TableSample, free: Sequence[int], labels_settled: bool
     return features
 
 
+def _may_be_instances(sample: TableSample, at: int, found: ColumnType | None) -> bool:
+    """Whether the column's type leaves room for an embedding, or for index:value pairs."""
+    return not (found and (found.times or found.amounts)) and sample.hints(at).type != "text"
+
+
 def _identifies_rows(sample: TableSample, at: int, kind: pa.DataType, columns: int) -> bool:
     """Whether a column is an id, or has row numbers, or texts that never repeat."""
     name, cells = sample.header.names[at], cells_of(sample.rows, at)
     if sample.header.named and bare(name) in ID_NAMES:
         return True
-    if columns < 2 or at in sample.texts or len(pc.unique(cells)) < len(cells):
+    if columns < 2 or sample.hints(at).type == "text" or len(pc.unique(cells)) < len(cells):
         return False
     if not is_numeric(kind):
         return kind == pa.string() and len(cells) >= _ROWS_THAT_TELL
@@ -124,21 +103,19 @@ def feature_parser(sample: TableSample, features: Mapping[int, str]) -> Features
     header, rows, options = sample.header, sample.rows, sample.options
     if not features:
         raise InputError(f"{header.path} has no features. Its columns are {listed(header.names, 12)}.")
-    named = options.feature_cols is not None or options.numbers_only
-    types = sample.types(features, named)
-    numeric = [at for at, kind in types.items() if kind is not None and is_numeric(kind)]
-    cells = (
-        cell for at in numeric if is_text(rows.schema[at].type) for cell in distinct(rows, at)[:200] if cell
-    )
-    numbers = numbers_of(cells, sample.sep or ",", options.decimal, header.path)
-    wholes = {at: whole_instances(rows, at, numbers) for at in features if at not in numeric}
+    found = sample.types(features, named=options.feature_cols is not None or options.numbers_only)
+    types = {at: own.checked() for at, own in found.items() if own}
+    numeric = [at for at, own in types.items() if is_numeric(own.arrow)]
+    numbers = _numbers(sample, [at for at in numeric if not types[at].amounts])
+    others = [at for at in features if at not in numeric and _may_be_instances(sample, at, found[at])]
+    wholes = {at: whole_instances(rows, at, numbers) for at in others}
     if len(features) == 1 and (whole := next(iter(wholes.values()), None)):
         return whole
     embeddings = {at: whole.dense() for at, whole in wholes.items() if isinstance(whole, ArrayColumn)}
-    types |= {at: embedding.type for at, embedding in embeddings.items()}
-    for at, kind in types.items():
+    types |= {at: ColumnType(embedding.type) for at, embedding in embeddings.items()}
+    for at in features:
         header.find(header.names[at])  # refuses a name that two columns have
-        if kind is None:
+        if at not in types:
             raise InputError(
                 f"{header.path}: the feature {header.names[at]!r} has type {rows.schema[at].type}, which is"
                 " no number, boolean, text, date, timestamp or embedding."
@@ -149,19 +126,58 @@ def feature_parser(sample: TableSample, features: Mapping[int, str]) -> Features
             f" {listed(map(features.get, embeddings))}."
         )
     can_be_records = header.named and not options.numbers_only
+    formats = {features[at]: own for at in features if (own := _format(sample, at, types[at], numbers))}
     if len(numeric) == len(features) or not (can_be_records or embeddings):
-        return NumberColumns(features, numbers, allows_gaps=can_be_records and options.strict)
-    fields = {at: pa.field(name, types[at]) for at, name in features.items()}
-    return RecordColumns(fields, numbers, sample.sep is not None, embeddings)
+        return NumberColumns(features, types, numbers, can_be_records and options.strict, formats)
+    return RecordColumns(features, types, numbers, sample.sep is not None, embeddings, formats, sample.clocks)
+
+
+def _numbers(sample: TableSample, columns: Sequence[int]) -> Numbers:
+    """One decimal mark serves all columns of plain numbers."""
+    texts = [at for at in columns if is_text(cells_of(sample.rows, at).type)]
+    cells = (cell for at in texts for cell in distinct(sample.rows, at)[:200] if cell)
+    saved = next(filter(None, (saved_decimal(sample.hints(at).format) for at in texts)), None)
+    return numbers_of(cells, sample.sep or ",", sample.options.decimal, sample.header.path, saved)
+
+
+def _format(sample: TableSample, at: int, found: ColumnType, numbers: Numbers) -> str | None:
+    format = found.format(cells_of(sample.rows, at), numbers)
+    return f"{format}{CLOCK_MARK}{sample.header.names[sample.clocks[at]]}" if at in sample.clocks else format
+
+
+def key_parser(
+    sample: TableSample, columns: Mapping[int, str], numbers: Numbers, orders: bool
+) -> RecordColumns:
+    """For columns that order or filter the rows. They are typed as features are.
+
+    In a column that `orders`, a date has its time of day, and digits such as 007 are numbers.
+    """
+    types = sample.types(columns, with_clocks=orders)
+    for at, found in types.items():
+        if orders and found and found.arrow == pa.string() and sample.hints(at).type != "text":
+            are_digits = pc.all(pc.ascii_is_decimal(present(cells_of(sample.rows, at)))).as_py()
+            types[at] = ColumnType(pa.float64()) if are_digits else found
+    parser = _records(sample, columns, types, numbers, "order_col" if orders else "where")
+    formats = {columns[at]: own for at in columns if (own := _format(sample, at, parser.types[at], numbers))}
+    return replace(parser, formats=formats, clocks=sample.clocks) if orders else parser
 
 
 def info_parser(sample: TableSample, columns: Mapping[int, str], numbers: Numbers) -> RecordColumns:
-    types = sample.types(columns, False, are_features=False)
-    if odd := [columns[at] for at, kind in types.items() if kind is None]:
+    types = {at: loose_type(cells_of(sample.rows, at), sample.hints(at)) for at in columns}
+    return _records(sample, columns, types, numbers, "info_cols")
+
+
+def _records(
+    sample: TableSample,
+    columns: Mapping[int, str],
+    types: Mapping[int, ColumnType | None],
+    numbers: Numbers,
+    option: str,
+) -> RecordColumns:
+    if odd := [columns[at] for at, found in types.items() if found is None]:
         raise InputError(
-            f"{sample.header.path}: {option_name('info_cols')} takes numbers, booleans, texts, dates and"
+            f"{sample.header.path}: {option_name(option)} takes numbers, booleans, texts, dates and"
             f" timestamps, which {listed(odd)} are not."
         )
-    return RecordColumns(
-        {at: pa.field(columns[at], types[at]) for at in columns}, numbers, sample.sep is not None
-    )
+    known = {at: replace(found.checked(), may_be_codes=None) for at, found in types.items() if found}
+    return RecordColumns(columns, known, numbers, sample.sep is not None)

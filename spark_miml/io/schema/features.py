@@ -24,7 +24,7 @@ from spark_miml.io.arrow import (
 )
 from spark_miml.io.schema.bag_table import VECTOR, instance_array, is_instance_type, is_vector, usual_width
 from spark_miml.io.schema.cells import PAIRS, Numbers, is_number, is_pairs, is_text
-from spark_miml.io.schema.fields import cells_of, clean_texts, converted, missing_cells
+from spark_miml.io.schema.fields import ColumnType, cells_of, clean_texts, missing_cells
 from spark_miml.io.schema.options import short_repr
 
 CellFaults = dict[int, tuple[int, str]]
@@ -38,6 +38,7 @@ class NumberColumns:
     """A missing number becomes NaN, and is a fault unless this `allows_gaps`."""
 
     names: Mapping[int, str]
+    types: Mapping[int, ColumnType]
     numbers: Numbers
     allows_gaps: bool = False
     formats: Mapping[str, str] = field(default_factory=dict)
@@ -46,7 +47,9 @@ class NumberColumns:
     def matrix(self, table: pa.Table) -> tuple[np.ndarray, CellFaults]:
         """Of the unusable rows, only the first is named."""
         positions = list(self.names)
-        values = np.column_stack([self.numbers.parse_column(cells_of(table, at)) for at in positions])
+        values = np.column_stack(
+            [self.types[at].floats(cells_of(table, at), self.numbers) for at in positions]
+        )
         bad = unusable(values)
         for feature in np.flatnonzero(bad.any(axis=0) & self.allows_gaps).tolist():
             bad[:, feature] &= ~missing_cells(
@@ -54,15 +57,17 @@ class NumberColumns:
             )
         row, feature = divmod(int(bad.argmax()), len(positions))
         at = positions[feature]
-        return values, {row: (at, self.numbers.fault(table[at][row].as_py()))} if bad.any() else {}
+        return values, {
+            row: (at, (self.types[at].amounts or self.numbers).fault(table[at][row].as_py()))
+        } if bad.any() else {}
 
     def parse(self, table: pa.Table) -> tuple[pa.Array, CellFaults]:
         values, faults = self.matrix(table)
         return instance_array([values]), faults
 
     def as_record(self) -> "RecordColumns":
-        fields = {at: pa.field(name, pa.float64()) for at, name in self.names.items()}
-        return RecordColumns(fields, self.numbers, False)
+        types = {at: replace(own, arrow=pa.float64()) for at, own in self.types.items()}
+        return RecordColumns(self.names, types, self.numbers, False, formats=self.formats)
 
 
 @dataclass(frozen=True)
@@ -134,11 +139,17 @@ class PairColumn:
 class RecordColumns:
     """A struct with a field for each column. Any field may be null, and the struct of an unusable row is."""
 
-    fields: Mapping[int, pa.Field]
+    names: Mapping[int, str]
+    types: Mapping[int, ColumnType]
     numbers: Numbers
     from_text: bool
     embeddings: Mapping[int, ArrayColumn] = field(default_factory=dict)
-    formats: Mapping[str, str] = field(default_factory=dict)
+    formats: Mapping[str, str] = field(default_factory=dict)  # see `ColumnType.format`
+    clocks: Mapping[int, int] = field(default_factory=dict)  # for a date, the column with its time of day
+
+    @property
+    def fields(self) -> dict[int, pa.Field]:
+        return {at: pa.field(name, self.types[at].arrow) for at, name in self.names.items()}
 
     @property
     def type(self) -> pa.DataType:
@@ -146,15 +157,15 @@ class RecordColumns:
 
     def parse(self, table: pa.Table) -> tuple[pa.Array, CellFaults]:
         columns, faults = [], CellFaults()
-        for at, own in self.fields.items():
-            cells = cells_of(table, at)
+        for at in self.names:
+            cells = cells_of(table, at, self.clocks.get(at))
             if at in self.embeddings:
                 values, found = self.embeddings[at].parse(table)
                 absent = to_numpy((clean_texts(cells) if is_text(cells.type) else cells).is_null())
                 values = values.take(pa.array(np.arange(len(values)), mask=absent))
                 faults |= {row: fault for row, fault in found.items() if not absent[row]}
             else:
-                values, causes = converted(cells, own.type, self.numbers, self.from_text)
+                values, causes = self.types[at].parse(cells, self.numbers, self.from_text)
                 faults |= {row: (at, cause) for row, cause in causes.items()}
             columns.append(values)
         bad = pa.array(np.isin(np.arange(len(table)), list(faults))) if faults else None

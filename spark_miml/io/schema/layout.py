@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from spark_miml.errors import InputError
+from spark_miml.io.frame import Frame
 from spark_miml.io.schema.assembly import Assembly, time_among
 from spark_miml.io.schema.bag_table import (
     BAG,
@@ -30,11 +31,12 @@ from spark_miml.io.schema.columns import (
     folded,
     items_of,
 )
-from spark_miml.io.schema.feature_choice import TableSample, feature_parser, find_features, info_parser
+from spark_miml.io.schema.feature_choice import feature_parser, find_features, info_parser
 from spark_miml.io.schema.features import Features, NumberColumns, RecordColumns
 from spark_miml.io.schema.fields import type_word
 from spark_miml.io.schema.labels import LabelColumns, distinct, holds_flags, label_columns
 from spark_miml.io.schema.options import ReadOptions, listed, option_name
+from spark_miml.io.schema.table_sample import TableSample
 
 log = logging.getLogger("spark_miml")
 
@@ -135,15 +137,16 @@ def instance_layout(
     dialect: Dialect | None = None,
     aside: Collection[str] = (),
     file_ids: bool = False,
+    whole: Frame | None = None,
 ) -> InstanceLayout:
     """`dialect` is None for a table with typed columns. Columns set `aside` are features only on request.
 
     With `file_ids`, the ids are in a column of `rows` that follows those of the header.
     """
     path, names, options = header.path, header.names, following(options, header)
-    sample = TableSample(header, rows, dialect.sep if dialect else None, options)
+    sample = TableSample(header, rows, dialect.sep if dialect else None, options, whole)
     ids = [len(names)] if file_ids else id_columns(header, options)
-    order = None if options.order_col is None else header.one(options.order_col, "order_col")
+    order = sample.order
     ignored = header.many(options.ignore_cols, "ignore_cols")
     info = header.many(options.info_cols, "info_cols")
     features = header.many(options.feature_cols, "feature_cols")

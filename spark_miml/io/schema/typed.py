@@ -40,7 +40,7 @@ def read_typed(table: TypedTable, path: str, options: ReadOptions) -> BagTable:
     try:
         if (bag := bag_column(header, rows.schema, options)) is not None:
             return _read_bags(table, header, bag, options)
-        layout = instance_layout(header, _sample(rows, path), options, aside=table.aside)
+        layout = instance_layout(header, _sample(rows, path), options, aside=table.aside, whole=rows)
         if names := table.declared.get(FEATURE_NAMES) if layout.metadata.feature_names is None else None:
             layout = replace(layout, metadata=replace(layout.metadata, feature_names=names))
         return read_instances(rows.numbered(), layout, path, options)
