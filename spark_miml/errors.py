@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 import difflib
 from collections.abc import Callable, Iterable
@@ -10,6 +10,18 @@ REWORDING: ContextVar[Callable[[str], str]] = ContextVar("rewording", default=st
 
 class InputError(ValueError):
     """Data, settings or a saved model that cannot be used. The message is one line that names the cause."""
+
+
+class EmptyInput(InputError):
+    """The data called `name` have no rows, or none that passes the filter."""
+
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
+
+class CheckFailed(Exception):
+    """A command's check on the quality of a model or of scores failed, so nothing was published."""
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

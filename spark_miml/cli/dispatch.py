@@ -5,11 +5,13 @@ import io
 import sys
 import traceback
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any, NoReturn
 
 from spark_miml import __version__
-from spark_miml.errors import InputError, suggestion
+from spark_miml.cli.submit import messages_on_standard_error
+from spark_miml.errors import CheckFailed, InputError, suggestion
 
 PROGRAM = "spark-miml"
 
@@ -27,14 +29,19 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command. Returns 0 on success, 2 for bad input or settings, and 1 otherwise."""
+    """Run a command. Returns 0 on success, 2 for bad input or settings, 3 for a failed check, or else 1."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # A label that the terminal cannot show is no failure.
             stream.reconfigure(errors="backslashreplace")
+    with messages_on_standard_error():
+        return _run(arguments)
+
+
+def _run(arguments: list[str]) -> int:
     try:
-        args = _parse(arguments)
+        args = parse(arguments)
         from spark_miml.cli.progress import showing_log
 
         with showing_log(args.verbose):
@@ -43,6 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(stop.code or 0)
     except InputError as error:
         return _report(error, 2)
+    except CheckFailed as failure:
+        return _report(failure, 3)
     except KeyboardInterrupt:
         return _report("interrupted.", 1)
     except Exception as error:
@@ -63,7 +72,7 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _parse(arguments: list[str]) -> argparse.Namespace:
+def parse(arguments: list[str]) -> argparse.Namespace:
     parser = _Parser(PROGRAM, description="Multi-instance multi-label learning on Spark.", allow_abbrev=False)
     parser.add_argument(
         "--version", action=_Version, nargs=0, help="show the version, and which distance kernel runs"
@@ -74,17 +83,48 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         raise InputError(
             f"There is no command {chosen!r}.{suggestion(chosen, COMMANDS)} See `{PROGRAM} --help`."
         )
-    flags: list[str] = []
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name == chosen:
-            import_module(f"{__package__}.commands.{name}").add_arguments(command)
-            flags = list(command._option_string_actions)
+            _add_arguments(name, command)
+    params: dict[str, Any] = {}
+    if chosen in COMMANDS:
+        words, params = _from_settings_file(chosen, arguments[1:])
+        arguments = [chosen, *words, *arguments[1:]]
     args, unknown = parser.parse_known_args(arguments)
     if unknown:
         word = unknown[0].partition("=")[0]
-        raise InputError(f"{args.command} does not take {word!r}.{suggestion(word, flags)}")
+        raise InputError(f"{args.command} does not take {word!r}.{suggestion(word, _flags_of(args.command))}")
+    args.params = params
     return args
+
+
+def _add_arguments(command: str, parser: argparse.ArgumentParser) -> None:
+    import_module(f"{__package__}.commands.{command}").add_arguments(parser)
+    group = parser.add_argument_group("every command")
+    group.add_argument("--config", metavar="FILE", help="a TOML file of flags and params")
+    group.add_argument("--json", metavar="FILE", help="write a record of the run; replaces an earlier one")
+
+
+@cache
+def _flags_of(command: str) -> dict[str, argparse.Action]:
+    _add_arguments(command, parser := argparse.ArgumentParser(add_help=False))
+    return parser._option_string_actions
+
+
+def _from_settings_file(command: str, arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
+    """The flags of `--config` that the command line does not give itself, and its params."""
+    parser = _Parser(f"{PROGRAM} {command}", add_help=False, allow_abbrev=False)
+    parser.add_argument("--config")
+    if (path := parser.parse_known_args(arguments)[0].config) is None:
+        return [], {}
+    from spark_miml.cli import settings_file
+
+    words, params = settings_file.read(path, command, COMMANDS, _flags_of)
+    for argument in arguments:
+        if (action := _flags_of(command).get(argument.partition("=")[0])) and action.dest != "set":
+            words.pop(action.dest, None)
+    return [word for own in words.values() for word in own], params
 
 
 def _report(message: object, status: int) -> int:

@@ -19,6 +19,8 @@ MOST_PANELS = 4
 _MOST_CELLS = 300  # along a map's longer side, so that a single tile is still a pixel wide
 _MOST_DOTS = 2000  # on a line
 _COLOURS, _INK = "inferno", "#57606a"
+# matplotlib's dates, margins included, end with the years 1 and 9999. Tables use both for "never".
+_FIRST_DAY, _LAST_DAY = np.datetime64("1000-01-01"), np.datetime64("9000-01-01")
 _LONGEST_NAME = 200  # bytes; file systems allow 255
 _DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)  # no file names on Windows
 
@@ -120,6 +122,10 @@ def _draw_line(axes: Any, panel: Panel, name: str, times: np.ndarray | None) -> 
     known = np.flatnonzero(np.isfinite(times))
     in_order = known[np.argsort(times[known], kind="stable")]
     times, scores = times[in_order], panel.scores[in_order]
+    if times.dtype.kind == "M" and not all(
+        _FIRST_DAY < day < _LAST_DAY for day in times[[0, -1]].astype("M8[D]")
+    ):
+        name, times = f"place in the order of {name}", np.arange(len(times))
     axes.plot(times, scores, color=_INK, linewidth=0.6, zorder=1)
     dots, size = np.argsort(scores)[-_MOST_DOTS:], 36 if len(scores) < 200 else 10
     drawn = axes.scatter(

@@ -5,9 +5,11 @@ import argparse
 from pyspark.sql import SparkSession
 
 from spark_miml.cli import inputs
+from spark_miml.errors import InputError
 from spark_miml.io.formats.table import WRITABLE, output_format
 from spark_miml.io.spark.hadoop import FileSystem
 from spark_miml.io.spark.outputs import Kind
+from spark_miml.io.spark.tables import TABLE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def format_of(args: argparse.Namespace) -> str:
+    if args.output.startswith(TABLE):
+        if args.command != "score":
+            raise InputError(f"{args.command} writes files, so --output cannot be {args.output}.")
+        if args.output_format:
+            raise InputError(f"--output-format does not apply to {args.output}.")
+        return "parquet"
     return output_format(args.output, args.output_format)
 
 

@@ -8,8 +8,10 @@ from pyspark.sql import functions as F
 
 from spark_miml.core.outputs.decisions import decide
 from spark_miml.core.outputs.task import default_metric
+from spark_miml.core.validation.metrics import AREAS, RANKING, MetricSums
 from spark_miml.experiment.report.evaluation import Evaluation, Mistake
-from spark_miml.ml.evaluation import Measurement
+from spark_miml.io.spark.score_writer import CUTOFF
+from spark_miml.ml.evaluation import Measurement, label_scores
 from spark_miml.rdd.evaluation import metric_sums
 from spark_miml.rdd.resampling import Resampled
 
@@ -24,7 +26,8 @@ def evaluation_of(found: Measurement, resampled: Resampled, **facts: Any) -> Eva
     rows = rows.withColumn("unknown", F.coalesce("unknown", F.slice(labels, 1, 0)))
     by_label = found.by_label()
     return Evaluation(
-        headline=default_metric(sums.ranks_labels, sums.one_class and len(by_label) == 2),
+        headline=headline_of(sums),
+        shown=_suitable_metrics(sums),
         metrics=sums.metrics(),
         intervals=resampled.intervals,
         guessing=_guessing(found, rows, labels),
@@ -37,16 +40,41 @@ def evaluation_of(found: Measurement, resampled: Resampled, **facts: Any) -> Eva
     )
 
 
+def headline_of(sums: MetricSums) -> str:
+    return default_metric(sums.ranks_labels, sums.one_class and _label_count(sums) == 2)
+
+
+def _label_count(sums: MetricSums) -> int:
+    return sums.confusion.shape[1] + len(sums.unseen)
+
+
+def _suitable_metrics(sums: MetricSums) -> list[str]:
+    """Without those that are the same for any model, or that only restate accuracy."""
+    if not sums.one_class:
+        return [name for name in sums.metrics() if sums.ranks_labels or name not in RANKING]
+    ranking = ["averagePrecision"] if _label_count(sums) > 2 else []
+    return [*ranking, *AREAS, "accuracy", "macroF1Measure"]
+
+
 def _guessing(found: Measurement, rows: DataFrame, labels: Column) -> dict[str, float]:
     """The metrics if every bag got the labels' frequencies as its probabilities."""
-    shares = found.sums.by_label()["support"][: len(found.labels)] / found.sums.rows
-    one_of_several = found.sums.one_class and len(shares) > 1
-    chosen = np.flatnonzero(decide(shares[None], 0.5, int(one_of_several))[0]).tolist()
-    guesses = {
-        "scores": F.array(*map(F.lit, shares.tolist())),
-        "predicted": F.array(*(labels[at] for at in chosen)).cast(rows.schema["labels"].dataType),
-    }
-    return metric_sums(rows.withColumns(guesses).drop("probabilities"), found.labels, True)[0].metrics()
+
+    def sums_of(scores: np.ndarray, chosen: np.ndarray, areas: bool) -> MetricSums:
+        predicted = F.array(*(labels[at] for at in np.flatnonzero(chosen).tolist()))
+        guesses = {
+            "scores": F.array(*map(F.lit, scores.tolist())),
+            "predicted": predicted.cast(rows.schema["labels"].dataType),
+        }
+        return metric_sums(rows.withColumns(guesses).drop("probabilities"), found.labels, areas)[0]
+
+    # If a label is always predicted, its precision is its frequency among the bags for which it is known.
+    count = len(found.labels)
+    shares = sums_of(np.zeros(count), np.ones(count), False).by_label()["precision"][:count]
+    # The metrics count a tie against the model, but a guesser would put one of two equal labels first.
+    ranks = np.argsort(np.argsort(shares, kind="stable")).astype(float)
+    always_a_label = count > 1 and all(seen + unseen for seen, _, unseen in found.sums.ranking)
+    cut = np.inf if found.sums.one_class and count > 1 else 0.5
+    return sums_of(ranks, decide(shares[None], cut, int(always_a_label), ranks[None])[0], True).metrics()
 
 
 def _confusion(rows: DataFrame, labels: Column) -> dict[tuple[Any, Any], float]:
@@ -60,7 +88,7 @@ def _confusion(rows: DataFrame, labels: Column) -> dict[tuple[Any, Any], float]:
 
 def _mistakes(rows: DataFrame, labels: Column) -> list[Mistake]:
     calibrated = "probabilities" in rows.columns
-    values = F.col("probabilities" if calibrated else "scores")["values"]  # the vectors are dense
+    values = label_scores(rows, "probabilities" if calibrated else "scores")
     border = 0.5 if calibrated else 0.0
 
     def mistake(label: Column, sign: int) -> Column:
@@ -73,6 +101,7 @@ def _mistakes(rows: DataFrame, labels: Column) -> list[Mistake]:
         F.transform(missed, lambda label: mistake(label, -1)),
         F.transform(false, lambda label: mistake(label, 1)),
     )
-    wrong = rows.select("id", "labels", "predicted", F.array_max(both).alias("worst")).dropna(subset="worst")
+    name = F.concat_ws(" at ", "id", *({CUTOFF} & set(rows.columns))).alias("id")
+    wrong = rows.select(name, "labels", "predicted", F.array_max(both).alias("worst")).dropna(subset="worst")
     worst = wrong.orderBy(F.desc("worst.error"), "id").take(_MISTAKES)
     return [Mistake(row.id, row.labels, row.predicted, row.worst.label, row.worst.value) for row in worst]

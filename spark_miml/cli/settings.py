@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from spark_miml.cli.session import shipped_file
 from spark_miml.errors import InputError
 from spark_miml.experiment.configuration import (
     CHANGEABLE,
@@ -30,7 +29,6 @@ Described = Mapping[str, tuple[str, str]]  # by key: the default as text, and th
 def add_arguments(parser: argparse.ArgumentParser, described: Described | None = None) -> None:
     """`described` are the settings that `--help` lists; by default, those for a trained model."""
     group = parser.add_argument_group("settings")
-    group.add_argument("--config", metavar="FILE", help="a TOML file of params, such as conf/default.toml")
     group.add_argument(
         "--set",
         metavar="KEY=VALUE",
@@ -68,7 +66,7 @@ def describe(keys: Collection[str]) -> dict[str, tuple[str, str]]:
 
 
 def read(args: argparse.Namespace) -> Configuration:
-    values = read_toml(shipped_file(args.config)) if args.config else {}
+    values = dict(args.params)  # those of --config
     origins = dict.fromkeys(values, args.config)
     for assignment in args.set:
         key, equals, text = (part.strip() for part in assignment.partition("="))

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from spark_miml.core.data.dataset import log
 from spark_miml.core.rules import label_text
 from spark_miml.experiment import correlation
@@ -12,17 +14,21 @@ from spark_miml.experiment.report import report_html
 from spark_miml.experiment.results import TITLES, Results, headline_of
 from spark_miml.experiment.runs import Run, make_run
 from spark_miml.experiment.split_file import splits_text
-from spark_miml.experiment.splits import TEST, TRAIN, Splits, hide_labels, make_splits
+from spark_miml.experiment.splits import TEST, TRAIN, Splits, by_time, hide_labels, make_splits
 from spark_miml.experiment.units import units_of
 from spark_miml.rdd.failures import naming
 
 
 def own_splits(protocol: Protocol, corpus: Corpus, folder: Folder) -> Splits:
     """The splits that the protocol asks for, unless an earlier version began the folder with others."""
+    if corpus.cutoffs is not None and np.ptp(corpus.cutoffs):
+        log.info("The bags have cut-offs, so each split trains on earlier bags and tests on the latest")
+        of_subjects = make_splits(protocol, corpus.y, _units(corpus)) if protocol.wholeSubjects else None
+        return by_time(corpus.cutoffs, protocol.trainRatio, of_subjects)
     plain = make_splits(protocol, corpus.y)
     if not protocol.wholeSubjects:
         return plain
-    splits = make_splits(protocol, corpus.y, units_of(corpus.frames[0], corpus.positions, corpus.subjects))
+    splits = make_splits(protocol, corpus.y, _units(corpus))
     if splits.digest != plain.digest == folder.splits_without_subjects():
         log.warning(
             f"An earlier version began {folder.path} with splits that cut subjects or clumps, and it goes on "
@@ -32,13 +38,17 @@ def own_splits(protocol: Protocol, corpus: Corpus, folder: Folder) -> Splits:
     return splits
 
 
+def _units(corpus: Corpus) -> np.ndarray:
+    return units_of(corpus.frames[0], corpus.positions, corpus.subjects)
+
+
 def compare(plan: Plan, corpus: Corpus, splits: Splits, folder: Folder, origin: dict[str, Any]) -> Results:
     """Split by split, so that the results so far always compare all entries on the same bags.
 
     `origin` says where the data came from: `input`, `test`, `where` and `splits`, as the flags do.
     """
     splits.check(corpus.y)
-    if cut := splits.cut_subjects(corpus.subjects):
+    if (cut := splits.cut_subjects(corpus.subjects)) and not splits.go_forward(corpus.cutoffs):
         log.warning(f"{cut:,} subjects have bags on both sides of a split, which flatters the figures.")
     count, facts = len(splits.names), _facts(plan.protocol, corpus, splits, origin)
     folder.begin(_identity(plan.protocol, corpus, splits))
@@ -110,7 +120,7 @@ def _facts(protocol: Protocol, corpus: Corpus, splits: Splits, origin: dict[str,
             "kind": splits.kind,
             "file": origin["splits"],
             "numSplits": len(splits.names),
-            "trainRatio": protocol.trainRatio if splits.kind == "random" else None,
+            "trainRatio": protocol.trainRatio if splits.kind in ("random", "time") else None,
             "knownRatio": protocol.knownRatio,
             "splitSeed": protocol.splitSeed,
         },

@@ -21,12 +21,14 @@ from spark_miml.errors import InputError
 from spark_miml.experiment.splits import TEST, TRAIN
 from spark_miml.io.arrow import label_entries, label_signs, lists, row_name
 from spark_miml.io.schema.bag_table import BAG, ID, LABEL_NAMES_KEY, LABELS_COL, SUBJECT, UNKNOWN_COL
-from spark_miml.io.spark.frames import per_partition, to_spark, with_names
+from spark_miml.io.spark.frames import per_partition, to_spark
 from spark_miml.io.spark.outputs import POSITION, with_position
 from spark_miml.io.spark.reader import Source
+from spark_miml.io.spark.score_writer import CUTOFF
 from spark_miml.ml.base.classifier import label_columns
 from spark_miml.ml.base.columns import LabelType, as_text, column, field, label_field, subjects
 from spark_miml.ml.base.params import LabelParams
+from spark_miml.ml.evaluation import labels_left_out
 from spark_miml.rdd.failures import naming
 
 MAX_BAGS = 2_000_000
@@ -39,11 +41,14 @@ _DIGEST = "digest"
 class Corpus:
     """The bags of `--input` in file order, then those of `--test`."""
 
-    frames: list[DataFrame]  # cached: POSITION, the bag, and perhaps an id, subjects, groups and weights
+    frames: list[
+        DataFrame
+    ]  # cached: POSITION, the bag, and perhaps an id, a cut-off, subjects, groups and weights
     counts: list[int]
     positions: np.ndarray
     ids: list[str | None]
     subjects: np.ndarray  # their keys; 0 for none
+    cutoffs: np.ndarray | None  # as numbers in their order
     labels: list[Any]  # sorted
     y: np.ndarray  # bags × labels: ±1, or 0 for unknown
     digest: str  # of all that a result depends on
@@ -67,7 +72,7 @@ class Corpus:
         if joined.rdd.getNumPartitions() < spark.sparkContext.defaultParallelism:
             joined = joined.repartition(spark.sparkContext.defaultParallelism)
         # Every split declares every label, so that all runs are measured on the same ones.
-        return with_names(joined.drop(POSITION), {LABELS_COL: (LABEL_NAMES_KEY, self.labels)})
+        return joined.drop(POSITION).withMetadata(LABELS_COL, {LABEL_NAMES_KEY: self.labels})
 
 
 @contextmanager
@@ -98,6 +103,7 @@ def open_corpus(
             with naming(data):
                 needed = [*bag_features, *(filter(None, [weight_col]) if frames else carried)]
                 own = [BAG, *(field(source.df, name, "string or number").name for name in needed)]
+                own += {CUTOFF} & set(source.df.columns)
                 labels = label_columns(LabelParams(), source.df, kind)
                 rows = with_position(source.df).select(
                     POSITION,
@@ -115,12 +121,16 @@ def _index(rows: DataFrame, hashed: list[str]) -> pa.Table:
     if not 0 < count <= MAX_BAGS:
         raise InputError(f"An experiment takes 1 to {MAX_BAGS:,} bags, and there are {count:,}. {_ADVICE}")
     digest = F.xxhash64(*map(column, hashed)).alias(_DIGEST)
-    subject = subjects(rows, SUBJECT) if SUBJECT in rows.columns else F.lit("")
+    has_cutoffs = CUTOFF in rows.columns
+    named = [name for name in (SUBJECT, *[ID] * has_cutoffs) if name in rows.columns]
+    subject = subjects(rows, named[0]) if named else F.lit("")
+    cutoff = F.col(CUTOFF).cast("timestamp") if has_cutoffs else F.lit(None)
     parts = per_partition(
         rows.select(
             POSITION,
             as_text(rows, ID, False).alias(ID),
             subject.alias(SUBJECT),
+            cutoff.cast("double").alias(CUTOFF),
             digest,
             "_labels",
             "_unknown",
@@ -166,10 +176,15 @@ def _corpus(
         .to_batches()[0]
     )
     y = label_signs(rows["_labels"], rows["_unknown"], {name: j for j, name in enumerate(labels)})
+    for (_, source), own in zip(sources[1:], np.split(y, counts[:1])[1:], strict=False):
+        left_out = labels_left_out(source.df, LABELS_COL, labels)
+        if not ((own > 0).sum(axis=1) == 1).all():  # otherwise they are classes that no test bag has
+            own[:, [labels.index(label) for label in left_out]] = 0
     features = [source.metadata.feature_names for _, source in sources]
     digest = hashlib.sha256(json.dumps([counts, labels, features], default=list).encode())
     digest.update(rows[_DIGEST].to_numpy().tobytes())
     digest.update(y.tobytes())
     ids, positions = rows[ID].to_pylist(), rows[POSITION].to_numpy()
     bare = [frame.drop("_labels", "_unknown") for frame in frames]
-    return Corpus(bare, counts, positions, ids, keys, labels, y, digest.hexdigest(), weight_col)
+    cutoffs = None if rows[CUTOFF].null_count else rows[CUTOFF].to_numpy()
+    return Corpus(bare, counts, positions, ids, keys, cutoffs, labels, y, digest.hexdigest(), weight_col)

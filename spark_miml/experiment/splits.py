@@ -17,7 +17,7 @@ _HIDING_SEEDS = 1000  # added to a split's seed
 
 @dataclass(frozen=True)
 class Splits:
-    kind: str  # "random", "folds", "test" or "file"
+    kind: str  # "random", "folds", "time", "test" or "file"
     names: list[str]
     roles: np.ndarray  # splits × bags, int8
 
@@ -40,6 +40,12 @@ class Splits:
         """The most subjects that any one split has on both sides. A key of 0 stands for none."""
         sides = ((subjects[roles == TRAIN], subjects[roles == TEST]) for roles in self.roles)
         return max(int(np.count_nonzero(np.intersect1d(*side))) for side in sides)
+
+    def go_forward(self, cutoffs: np.ndarray | None) -> bool:
+        """Whether every split tests only on cut-offs that are later than all those it trains on."""
+        return cutoffs is not None and all(
+            cutoffs[roles == TRAIN].max() < cutoffs[roles == TEST].min() for roles in self.roles
+        )
 
     def check(self, y: np.ndarray) -> None:
         labelled = np.asarray(y.any(axis=1))
@@ -77,6 +83,19 @@ def make_splits(protocol: Protocol, y: np.ndarray, units: np.ndarray | None = No
         trains[-1] = False
         row[:] = np.where(trains[np.argsort(order)][members], TRAIN, TEST)
     return Splits.numbered("random", roles)
+
+
+def by_time(cutoffs: np.ndarray, train_ratio: float, of_subjects: Splits | None) -> Splits:
+    """Bags before one of the cut-offs train, and the rest test. There must be two different cut-offs.
+
+    That border is the one before which the share of bags is nearest to `train_ratio`. With `of_subjects`,
+    each of those splits keeps only its early training bags and its late test bags. The period of a training
+    label may reach past the border, and this keeps it from telling the same subject's test label.
+    """
+    times, counts = np.unique(cutoffs, return_counts=True)
+    border = times[1 + np.abs(np.cumsum(counts[:-1]) / len(cutoffs) - train_ratio).argmin()]
+    roles = np.where(cutoffs < border, TRAIN, TEST)[None]
+    return Splits.numbered("time", roles if of_subjects is None else roles * (of_subjects.roles == roles))
 
 
 def _labels_by_unit(y: np.ndarray, members: np.ndarray, sizes: np.ndarray) -> np.ndarray:

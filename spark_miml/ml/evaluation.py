@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from numbers import Real
@@ -15,10 +16,10 @@ from pyspark.sql import types as T
 
 from spark_miml.core.data.dataset import log
 from spark_miml.core.outputs.task import default_metric
-from spark_miml.core.rules import Rule, one_of
+from spark_miml.core.rules import Rule, label_text, one_of
 from spark_miml.core.validation.metrics import AREA_INSTEAD, AREAS, LOSSES, METRICS, MetricSums
 from spark_miml.errors import InputError
-from spark_miml.io.schema.bag_table import LABEL_NAMES_KEY
+from spark_miml.io.schema.bag_table import LABEL_NAMES_KEY, LABELS_LISTED
 from spark_miml.io.schema.options import listed
 from spark_miml.ml.base.classifier import label_columns
 from spark_miml.ml.base.columns import (
@@ -147,7 +148,48 @@ def measure(
     probability_col: str | None = None,
     **others: Column,
 ) -> Measurement:
-    """One pass over the columns that the evaluator names. `others` are carried into its `rows`."""
+    """One pass over the columns that the evaluator names. `others` are carried into its `rows`.
+
+    Labels that the truth says nothing about are left out, which takes a second pass.
+    """
+    found = _measure(evaluator, df, areas, probability_col, others)
+    left_out = labels_left_out(df, evaluator.getLabelCol(), found.labels)
+    sums = found.sums
+    # Where each row has one class, and gets one, a class that is not named is false in every row.
+    are_classes = sums.one_class and np.isclose(sums.confusion[:2].sum(), sums.rows)
+    if not left_out or are_classes or len(left_out) == len(found.labels):
+        return found
+    log.warning(f"The true labels say nothing about {listed(left_out)}, so the figures leave these out.")
+    places = [at for at, label in enumerate(found.labels) if label not in left_out]
+    labels = [found.labels[at] for at in places]
+    rows = found.rows.withColumn("predicted", F.filter("predicted", lambda label: label.isin(labels)))
+    for name in {"scores", "probabilities"} & set(rows.columns):
+        values = label_scores(rows, name)
+        rows = rows.withColumn(name, F.when(values.isNotNull(), F.array(*(values[at] for at in places))))
+    return Measurement(*metric_sums(rows, labels, areas), labels, found.label_type, rows)
+
+
+def labels_left_out(df: DataFrame, label_col: str, labels: Sequence[Any]) -> list[Any]:
+    """Those of `labels` that had no column, if `df` was read from a file with a column for each label."""
+    metadata = label_field(df, label_col)[0].metadata
+    if metadata.get(LABELS_LISTED) or not metadata.get(LABEL_NAMES_KEY):
+        return []
+    declared = set(map(label_text, metadata[LABEL_NAMES_KEY]))
+    return [label for label in labels if label_text(label) not in declared]
+
+
+def label_scores(rows: DataFrame, name: str) -> Column:
+    """The `scores` or `probabilities` of a `Measurement`'s rows, as arrays. A model's vectors are dense."""
+    return F.col(name)["values"] if isinstance(rows.schema[name].dataType, T.StructType) else F.col(name)
+
+
+def _measure(
+    evaluator: MIMLEvaluator,
+    df: DataFrame,
+    areas: bool,
+    probability_col: str | None,
+    others: dict[str, Column],
+) -> Measurement:
     scores, labels = vector_input(df, evaluator.getRawPredictionCol()), _label_names(evaluator, df)
     kind = label_field(df, evaluator.getPredictionCol())[1]
     if isinstance(labels[0], str) != (kind.name == "string"):

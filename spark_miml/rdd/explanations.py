@@ -33,7 +33,8 @@ def instance_rows(df: DataFrame, labels: Sequence[Any], top: int | None) -> Data
     """`df` has `id` and `scores`, and perhaps `info` and other columns of the bag.
 
     Those other columns come out first, then `id`, `instance`, `info` (one entry), `label` (its position) and
-    `score`. A bag's rows go label by label: the `top` instances, best first, or all in their order.
+    `score`. A bag's rows go label by label: the `top` instances, best first, or all in their order. An
+    instance whose scores are null has no rows.
     """
     carried = [name for name in df.columns if name not in ("id", "scores", "info")] + ["id"]
     schema = StructType([StructField(name, df.schema[name].dataType) for name in carried])
@@ -66,13 +67,14 @@ def _cells(scores: np.ndarray, offsets: np.ndarray, top: int | None) -> Iterator
     waiting: list[np.ndarray] = []
     held = 0
     for bag in np.flatnonzero(np.diff(offsets)):
-        own = scores[offsets[bag] : offsets[bag + 1]]
-        step = max(_ROWS // len(own), 1)
+        read = offsets[bag] + np.flatnonzero(~np.isnan(scores[offsets[bag] : offsets[bag + 1], 0]))
+        own = scores[read]
+        step = max(_ROWS // max(len(own), 1), 1)
         for first in range(0, own.shape[1], step):
             part = own[:, first : first + step].T
             slots = np.argsort(-part, kind="stable")[:, :top] if top else np.indices(part.shape)[1]
             labels = np.repeat(first + np.arange(len(part)), slots.shape[1])
-            waiting.append(np.array([offsets[bag] + slots.ravel(), labels]))
+            waiting.append(np.array([read[slots.ravel()], labels]))
             held += slots.size
             if held >= _ROWS:
                 yield np.hstack(waiting)

@@ -62,7 +62,8 @@ class ScoredBatch:
         matrices = self.model.key_instances(
             self.bags, self._scores, self._decisions[0], instance_scores=lambda: self._instance_scores
         )
-        return [lists(pa.array(matrix[cells]), offsets) for matrix in matrices]
+        no_key = matrices[0][cells] < 0
+        return [lists(pa.array(matrix[cells], mask=no_key), offsets) for matrix in matrices]
 
     @cached_property
     def _completion(self) -> tuple[np.ndarray, np.ndarray]:
@@ -95,7 +96,9 @@ class ScoredBatch:
 
     @property
     def instance_scores(self) -> Any:
-        return lists(matrix_rows(self._instance_scores), self.bags.offsets)
+        count, labels = self._instance_scores.shape
+        scores = pa.array(self._instance_scores.ravel(), from_pandas=True)  # null for an event that is not read
+        return lists(lists(scores, np.arange(count + 1) * labels), self.bags.offsets)
 
     @property
     def novelty(self) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spark_miml.core.validation.intervals import areas_without_each, group_count, intervals
+from spark_miml.core.validation.intervals import areas_without_each, intervals, metrics_without_each
 from spark_miml.core.validation.metrics import MetricSums
 from spark_miml.io.spark.pickles import item_of, pickled, unpickled
 from spark_miml.rdd.evaluation import PARTS_SCHEMA, SUMS, merged_parts
@@ -27,11 +27,14 @@ class Resampled:
     subjects: int
     intervals: dict[str, tuple[float, float]]
     curves: list[np.ndarray]  # for each label, its `Curve.points`
+    without_each: dict[int, dict[str, float]]  # the metrics without each group
 
 
-def resample(df: DataFrame, labels: Sequence[Any], whole: MetricSums) -> Resampled:
-    """`df` is as for `metric_sums`, which gave `whole`, and has a `subject` that is never null."""
-    groups = group_count(len(labels))
+def resample(df: DataFrame, labels: Sequence[Any], whole: MetricSums, groups: int) -> Resampled:
+    """`df` is as for `metric_sums`, which gave `whole`, and has a `subject` that is never null.
+
+    A subject falls into the same one of the `groups` in every call.
+    """
 
     def summarise(batches: Iterator[Any]) -> Iterator[Any]:
         for group, runs in groupby(_runs(batches), lambda run: run["group"][0].as_py()):
@@ -48,13 +51,16 @@ def resample(df: DataFrame, labels: Sequence[Any], whole: MetricSums) -> Resampl
                 yield pickled((key, (curve.points(), areas)), key=key)
 
     df = df.drop("probabilities").withColumn("group", F.pmod(F.xxhash64("subject"), F.lit(groups)))
-    by_group = df.repartition("group").sortWithinPartitions("group").mapInArrow(summarise, PARTS_SCHEMA)
-    by_label = by_group.repartition("key").sortWithinPartitions("key").mapInArrow(finish, PARTS_SCHEMA)
+    parts = df.repartition("group").sortWithinPartitions("group").mapInArrow(summarise, PARTS_SCHEMA)
+    by_label = parts.repartition("key").sortWithinPartitions("key").mapInArrow(finish, PARTS_SCHEMA)
     found = dict(map(item_of, collect(by_label)))
     curves, areas = zip(*(found[label] for label in range(len(labels))), strict=True)
     rated = df.where(F.col("scores").isNotNull() & F.col("labels").isNotNull())
     subjects = rated.select("subject").distinct().count()
-    return Resampled(subjects, intervals(whole, found[SUMS], np.array(areas), subjects), list(curves))
+    by_group = found[SUMS], np.array(areas)
+    return Resampled(
+        subjects, intervals(whole, *by_group, subjects), list(curves), metrics_without_each(*by_group)
+    )
 
 
 def _runs(batches: Iterator[Any]) -> Iterator[Any]:

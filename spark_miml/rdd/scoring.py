@@ -1,12 +1,13 @@
 """Applies a model to rows, as one lazy UDF that also works on streams and over Spark Connect."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pyspark import TaskContext
 from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_type
@@ -18,6 +19,7 @@ from spark_miml.core.data.schema import Schema
 from spark_miml.errors import InputError
 from spark_miml.io.arrow import faults_at_width, row_name, usable_rows
 from spark_miml.io.event_columns import rows_of
+from spark_miml.rdd.tally import TALLIES, Tally
 
 
 @dataclass(frozen=True)
@@ -68,16 +70,25 @@ def apply_to_rows(
     spark: SparkSession, function: RowFunction, inputs: Sequence[tuple[Column, DataType]]
 ) -> Column:
     """A struct column of the function's fields. `inputs` are its arguments, each with its type."""
-    kinds = [to_arrow_type(kind) for _, kind in inputs]
+    kinds, tallies = [to_arrow_type(kind) for _, kind in inputs], TALLIES.get()
+
+    def outputs(batches: Iterable[Sequence[pa.Array]]) -> Iterator[pa.StructArray]:
+        tally = Tally()
+        for ids, *columns in batches:
+            waiting = ids
+            for struct in function(ids, *columns):
+                if tallies is not None:
+                    tally, waiting = tally + Tally.of(waiting[: len(struct)], struct), waiting[len(struct) :]
+                yield struct
+        if tallies is not None and (task := TaskContext.get()):
+            tallies.add({task.partitionId(): tally})
 
     def on_arrow(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
-        for batch in batches:
-            yield from function(*batch)
+        return outputs(batches)
 
     def on_pandas(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.DataFrame]:
-        for batch in batches:
-            for struct in function(*map(_from_pandas, batch, kinds)):
-                yield pa.RecordBatch.from_struct_array(struct).to_pandas()
+        for struct in outputs(list(map(_from_pandas, batch, kinds)) for batch in batches):
+            yield pa.RecordBatch.from_struct_array(struct).to_pandas()
 
     functions: Any = F
     has_arrow = hasattr(F, "arrow_udf") and tuple(map(int, spark.version.split(".")[:2])) >= (4, 1)

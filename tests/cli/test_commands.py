@@ -109,15 +109,15 @@ def test_one_partition_is_read_once_and_scored_on_every_core(run, spark, survey)
     assert (sum(parts), len(parts), min(parts) > 0) == (20, 2, True)
 
 
-def test_instance_scores_in_csv_are_numbers_even_if_the_first_is_negative(run, survey):
+def test_instance_scores_in_csv_are_no_formula_if_the_first_is_negative(run, survey):
     pq.write_table(pa.table({"bag": [NEAR_OWL]}), "a.parquet")
     run("score", "--input", "a.parquet", "--model", survey.model, "--output", "out.csv", "--instance-scores")
     (row,) = csv.DictReader(Path("out.csv").read_text("utf-8-sig").splitlines())
-    found = [list(map(float, row[f"instanceScores:{label}"].split(";"))) for label in (OWL, FROG)]
+    found = [list(map(float, row[f"instanceScores:{label}"].lstrip("'").split(";"))) for label in (OWL, FROG)]
     np.testing.assert_allclose(
         np.transpose(found), local.load_model(survey.model).instance_scores([NEAR_OWL])[0]
     )
-    assert found[0][0] < 0
+    assert row[f"instanceScores:{OWL}"].startswith("'-")
 
 
 def test_json_lines_give_scores_by_label_and_bags_without_ids_are_carried(run, survey):

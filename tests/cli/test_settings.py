@@ -1,13 +1,12 @@
 """What is refused before Spark starts."""
 
 import re
-from argparse import Namespace
 from pathlib import Path
 
 import pytest
 
 from spark_miml import __version__
-from spark_miml.cli.dispatch import COMMANDS
+from spark_miml.cli.dispatch import COMMANDS, parse
 from spark_miml.cli.settings import read, read_toml
 from spark_miml.core.distances import kernel_name
 from spark_miml.core.params import PARAMS, spark_name
@@ -15,6 +14,11 @@ from spark_miml.ml import MIMLGlocal
 
 DEFAULTS = Path(__file__).parents[2] / "conf" / "default.toml"
 TRAIN = ["train", "--input", "absent.csv", "--model", "m"]
+SCORE = ["score", "--input", "absent.csv", "--model", "m", "--output", "o.csv"]
+
+
+def estimator(file, *assignments):
+    return read(parse([*TRAIN, "--config", str(file), *(f"--set={own}" for own in assignments)])).estimator()
 
 
 def params(stage):
@@ -22,11 +26,11 @@ def params(stage):
 
 
 def test_the_default_file_changes_nothing_and_its_examples_work(tmp_path):
-    assert params(read(Namespace(config=str(DEFAULTS), set=[])).estimator()) == params(MIMLGlocal())
+    assert params(estimator(DEFAULTS)) == params(MIMLGlocal())
     lines = DEFAULTS.read_text().splitlines()
     examples = [line.removeprefix("# ") for line in lines if line.split(" ")[2:3] == ["="] and line[0] == "#"]
     (tmp_path / "a.toml").write_text("\n".join(examples))
-    assert read(Namespace(config=str(tmp_path / "a.toml"), set=[])).estimator().getNumMedoids() == 300
+    assert estimator(tmp_path / "a.toml").getNumMedoids() == 300
 
 
 def test_the_default_file_names_every_param_of_the_default_method():
@@ -46,7 +50,7 @@ def test_help_lists_each_setting_with_its_default(run):
 def test_set_wins_over_the_file_and_needs_no_quotes(tmp_path):
     (tmp_path / "a.toml").write_text('rank = 3\nscaling = "unit"\n[labelThresholds]\nowl = 0.2\n')
     given = ["rank=4", "distanceMeasure = max", "regParam=.5", "labelThresholds.St. John's frog=0.7"]
-    found = params(read(Namespace(config=str(tmp_path / "a.toml"), set=given)).estimator())
+    found = params(estimator(tmp_path / "a.toml", *given))
     assert [found[key] for key in ("rank", "scaling", "distanceMeasure", "regParam")] == [
         4,
         "unit",
@@ -54,6 +58,35 @@ def test_set_wins_over_the_file_and_needs_no_quotes(tmp_path):
         0.5,
     ]
     assert found["labelThresholds"] == {"owl": 0.2, "St. John's frog": 0.7}
+
+
+def test_one_file_holds_the_flags_of_every_command(tmp_path):
+    (tmp_path / "a.toml").write_text("""
+input = "log.csv"
+model = "m"
+label_cols = ["-a", "b"]
+header = false
+overwrite = true
+top = 5
+numRepeats = 2
+threshold = 0.3
+[score]
+output = "table:scores"
+threshold = 0.4
+[convert]
+output = "copy"
+overwrite = false
+""")
+
+    def given(*arguments):
+        return parse([*arguments, "--config", str(tmp_path / "a.toml")])
+
+    score, convert, train = given("score"), given("convert"), given("train", "--input=new.csv", "--header")
+    assert (score.input, score.output, score.top, score.overwrite) == ("log.csv", "table:scores", 5, True)
+    assert (convert.output, convert.overwrite, convert.header) == ("copy", False, False)
+    assert (train.input, train.header, train.label_cols) == ("new.csv", True, "-a,b")
+    assert (read(score).values, read(train).values) == ({"threshold": 0.4}, {"threshold": 0.3})
+    assert read(given("experiment", "--output", "o")).values["numRepeats"] == 2
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
@@ -66,8 +99,12 @@ def test_files_as_windows_saves_them(tmp_path, encoding, end):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("numMedoid = 3", "a.toml: the method glocal has no setting 'numMedoid'. Did you mean 'numMedoids'?"),
+        ("numMedoid = 3", "a.toml: train has no setting 'numMedoid'. Did you mean 'numMedoids'?"),
         ("numMedoids = 0", "a.toml: numMedoids must be a whole number of at least 1, not 0."),
+        ("overwrite = 1", "a.toml: overwrite must be true or false, not 1."),
+        ("label-col = 'x'", "Did you mean 'label-cols'?"),
+        ("[train]\nlong = true", "train has no setting 'long'"),
+        ("cost = 3", "a.toml: the method glocal has no setting 'cost'."),
         ('method = "glocl"', "Did you mean 'glocal'?"),
         (
             "scaling = unit",
@@ -89,6 +126,11 @@ def test_a_bad_file_is_named_with_the_cause(run, text, message):
         (["trian"], "Did you mean 'train'?"),
         (["train"], "required: --input, --model"),
         ([], "required: COMMAND"),
+        (["convert", "--input", "a.csv", "--output", "table:b"], "convert writes files"),
+        ([*SCORE, "--top", "0"], "--top must be at least 1"),
+        ([*SCORE, "--max-unusual", "10"], "a share from 0 to 1"),
+        ([*SCORE, "--partition-by", "day"], "needs a table or a Parquet folder"),
+        ([*SCORE, "--top", "3", "--explain"], "--explain does not go with --long"),
         (["convert", "--input", "a.csv", "--output", "b.arff"], "parquet, csv, tsv, jsonl"),
     ],
 )

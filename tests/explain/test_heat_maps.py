@@ -62,3 +62,9 @@ def test_no_id_leaves_the_folder_or_takes_anothers_file():
     ]
     assert len(set(names)) == len(ids)
     assert max(len(name.encode()) for name in names) < 255
+
+
+@pytest.mark.parametrize("days", [["2024-01-01", "9999-12-31"], ["9999-12-31"], ["0001-01-01", "2024-01-01"]])
+def test_times_at_the_ends_of_the_calendar_are_drawn(days):
+    panel = Panel("owl", 0.5, np.arange(len(days), dtype=float), (0, 1))
+    assert heat_map("a", [panel], {"until": np.array(days, "datetime64[us]")}).startswith(b"\x89PNG")

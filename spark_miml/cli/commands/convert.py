@@ -3,6 +3,7 @@
 import argparse
 
 from spark_miml.cli import inputs, outputs, session
+from spark_miml.cli.record import recording
 from spark_miml.errors import InputError
 from spark_miml.io.spark.inspection import inspect
 from spark_miml.io.spark.outputs import BAGS
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     format = outputs.format_of(args)
-    with session.spark_session(args) as spark:
+    with recording(args) as (spark, record):
         outputs.check(spark, args, BAGS)
         df = inputs.read(spark, args).bags
         with phase(spark, "Checking the bags"):
@@ -33,4 +34,5 @@ def run(args: argparse.Namespace) -> None:
             df = df.coalesce(1)  # every reader then keeps the order
         with phase(spark, f"Writing {args.output}"):
             write_bags(df, args.output, format, args.overwrite)
+        record |= {"numBags": found.count - found.bad, "numInvalid": found.bad}
         print(f"Wrote {found.count:,} bags ({found.bad:,} invalid) to {args.output}")

@@ -10,6 +10,7 @@ from sklearn.datasets import load_digits
 
 from spark_miml.cli import session
 from spark_miml.cli.heat_maps import Panel, heat_map, require_matplotlib
+from spark_miml.cli.record import recording
 from spark_miml.cli.tables import aligned
 from spark_miml.core.outputs.decisions import decide
 from spark_miml.io.storage.publish import LocalFileSystem, check_target, write_errors
@@ -76,13 +77,14 @@ def run(args: argparse.Namespace) -> None:
         f"Training on {len(training[0]):,} bags; testing on {len(test[0]):,} bags of other images.",
         flush=True,
     )
-    with session.spark_session(args) as spark, tempfile.TemporaryDirectory() as folder:
+    with recording(args) as (spark, record), tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model").as_uri()
         MIMLGlocal().fit(_frame(spark, training)).save(path)
         with phase(spark, "Reloading the saved model and scoring the test bags"):
             model = MIMLGlocalModel.load(path).setKeyInstancesCol("keys")
             scored = model.transform(_frame(spark, test))
             metrics = MIMLEvaluator().evaluateAll(scored)
+            record |= {"numBags": len(test[0]), **metrics}
             examples = scored.where("id < 5").select("id", "keys").collect()
             if args.heatmap is not None:
                 with write_errors(args.heatmap):

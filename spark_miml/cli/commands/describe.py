@@ -9,6 +9,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spark_miml.cli import inputs, session
+from spark_miml.cli.record import Record, recording
+from spark_miml.cli.scoring import key_columns, time_text
 from spark_miml.cli.tables import aligned
 from spark_miml.errors import InputError
 from spark_miml.io.schema.bag_table import (
@@ -25,6 +27,7 @@ from spark_miml.io.schema.fields import type_word
 from spark_miml.io.spark.frames import arrow_schema, record_fields
 from spark_miml.io.spark.inspection import Inspection, inspect
 from spark_miml.io.spark.reader import Source
+from spark_miml.io.spark.score_writer import CUTOFF
 from spark_miml.rdd.progress import phase
 
 
@@ -34,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    with session.spark_session(args) as spark:
+    with recording(args) as (spark, record):
         source = inputs.read(spark, args, in_order=False)
         with phase(spark, "Counting"):
             found = inspect(source.df)
@@ -44,70 +47,99 @@ def run(args: argparse.Namespace) -> None:
                 raise InputError(f"{args.input} has no valid bags.")
             light = _with_hashed_bags(source.df).persist()
             try:
-                about_bags = _about_bags(found, source.metadata) | _about_copies(light)
-                about_labels, frequencies = _about_labels(light, source.metadata, found.count)
+                record |= _about_bags(found, source.metadata) | _about_keys(light)
+                record |= _about_labels(light, source.metadata, found.count)
             finally:
                 light.unpersist()
-        columns = _about_columns(source, found)
-    print("\n".join(f"{name}: {value}" for name, value in (about_bags | about_labels).items()))
-    if columns:
+        record["columns"] = _about_columns(source, found)
+    print("\n".join(f"{name}: {text}" for name, text in _lines(record).items()))
+    if columns := [[*list(row.values())[:3], _percent(row["missing"])] for row in record["columns"]]:
         print("\n" + aligned(["column", "of each", "taken as", "missing"], columns))
-    if frequencies:
-        print("\n" + aligned(["label", "bags", "share", "unknown"], frequencies))
+    if labels := [[r["label"], r["bags"], _percent(r["share"]), r["unknown"]] for r in record["byLabel"]]:
+        print("\n" + aligned(["label", "bags", "share", "unknown"], labels))
+
+
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}"
+
+
+def _lines(facts: Record) -> dict[str, str]:
+    def counts(names: dict[str, str]) -> dict[str, str]:
+        return {text: f"{facts[name]:,}" for text, name in names.items() if name in facts}
+
+    lines = {"bags": f"{facts['numBags'] + facts['numInvalid']:,}"}
+    if facts["numInvalid"]:
+        lines["invalid bags"] = f"{facts['numInvalid']:,} (bag {facts['firstFault']})"
+    lines |= counts({"instances": "numInstances"})
+    lines["bag size"] = "min {min}, median {median:g}, mean {mean:.2f}, max {max}".format(**facts["bagSize"])
+    lines |= counts({"features": "numFeatures"})
+    if (constant := facts["constantFeatures"]) is not None:
+        lines["constant features"] = f"{len(constant):,}" + (
+            f" ({inputs.abridged(constant)})" * bool(constant)
+        )
+    lines |= counts({"duplicate bags": "numDuplicates", "repeated ids": "numRepeatedIds"})
+    lines |= counts({"subjects": "numSubjects"})
+    if "cutoffs" in facts:
+        lines["cut-offs"] = f"{facts['numCutoffs']:,} ({' to '.join(dict.fromkeys(facts['cutoffs']))})"
+    lines["labels"] = f"{len(facts['byLabel']):,}"
+    if facts["byLabel"]:
+        lines["labels per bag"] = f"{facts['labelsPerBag']:.2f}"
+    return lines | counts({"bags with no label": "numWithoutLabel", "unlabelled bags": "numUnlabelled"})
 
 
 def _with_hashed_bags(df: DataFrame) -> DataFrame:
     """The usual columns, with a hash of each bag's instances, in any order, in place of the bag."""
     hashes = F.sort_array(F.transform(BAG, lambda instance: F.xxhash64(instance)))
-    others = [name for name in (*STANDARD, SUBJECT) if name in df.columns and name != BAG]
+    others = [name for name in (*STANDARD, SUBJECT, CUTOFF) if name in df.columns and name != BAG]
     return df.select(*others, F.when(F.size(BAG) > 0, F.xxhash64(hashes)).alias(BAG))
 
 
-def _about_bags(found: Inspection, metadata: BagMetadata) -> dict[str, str]:
+def _about_bags(found: Inspection, metadata: BagMetadata) -> Record:
     sizes = sorted(found.sizes)
     ranks = np.cumsum([found.sizes[size] for size in sizes])
     middle = np.searchsorted(ranks, [(ranks[-1] + 1) // 2, ranks[-1] // 2 + 1])
-    median = (sizes[middle[0]] + sizes[middle[1]]) / 2
-    mean = found.instances / ranks[-1]
+    median, mean = (sizes[middle[0]] + sizes[middle[1]]) / 2, found.instances / int(ranks[-1])
     names = metadata.feature_names or range(found.width)
     constant = [names[at] for at in np.setdiff1d(np.arange(found.width), found.varying).tolist()]
-    constants = f"{len(constant):,}" + (f" ({inputs.abridged(constant)})" if constant else "")
-    invalid = {"invalid bags": f"{found.bad:,} (bag {found.first_fault})"} if found.bad else {}
     return {
-        "bags": f"{found.count:,}",
-        **invalid,
-        "instances": f"{found.instances:,}",
-        "bag size": f"min {sizes[0]}, median {median:g}, mean {mean:.2f}, max {sizes[-1]}",
-        "features": f"{found.width:,}",
-        **({} if found.first_instance is None else {"constant features": constants}),
+        "numBags": found.count - found.bad,
+        "numInvalid": found.bad,
+        "firstFault": found.first_fault,
+        "numInstances": found.instances,
+        "bagSize": {"min": sizes[0], "median": median, "mean": mean, "max": sizes[-1]},
+        "numFeatures": found.width,
+        "constantFeatures": None if found.first_instance is None else constant,
     }
 
 
-def _about_copies(df: DataFrame) -> dict[str, str]:
-    """A duplicate has the same instances as an earlier bag, in any order."""
-    keys = {"duplicate bags": BAG} | ({"repeated ids": ID} if ID in df.columns else {})
-    counts = {text: F.count(name) - F.count_distinct(name) for text, name in keys.items()}
-    counts |= {"subjects": F.count_distinct(SUBJECT)} if SUBJECT in df.columns else {}
-    return {
-        text: f"{count:,}"
-        for text, count in zip(counts, df.select(*counts.values()).collect()[0], strict=True)
-    }
+def _about_keys(df: DataFrame) -> Record:
+    """A duplicate has the same instances as an earlier bag, in any order. An id repeats within a cut-off."""
+    facts = {"numDuplicates": F.count(BAG) - F.count_distinct(BAG)}
+    if ID in df.columns:
+        facts["numRepeatedIds"] = F.count(ID) - F.count_distinct(*key_columns(df))
+    if SUBJECT in df.columns or {ID, CUTOFF} <= set(df.columns):
+        facts["numSubjects"] = F.count_distinct(SUBJECT if SUBJECT in df.columns else ID)
+    if CUTOFF in df.columns:
+        facts["numCutoffs"] = F.count_distinct(CUTOFF)
+        facts["cutoffs"] = F.array_compact(F.array(time_text(F.min(CUTOFF)), time_text(F.max(CUTOFF))))
+    return dict(zip(facts, df.select(*facts.values()).collect()[0], strict=True))
 
 
-def _about_columns(source: Source, found: Inspection) -> list[list[Any]]:
+def _about_columns(source: Source, found: Inspection) -> list[Record]:
     """How the fields of records, the instances' info and the bags' own columns were taken."""
-    rows, schema = [], arrow_schema(source.bags.schema)
+    rows: list[tuple[str, str, str, float | None]] = []
+    schema = arrow_schema(source.bags.schema)
     for at, field in enumerate(schema.field(BAG).type.value_type if record_fields(source.df) else ()):
-        rows.append(
-            [field.name, "instance", type_word(field.type), f"{found.missing[at] / found.instances:.1%}"]
-        )
+        missing = float(found.missing[at] / max(found.instances, 1))
+        rows.append((field.name, "instance", type_word(field.type), missing))
     for field in schema.field(INFO).type.value_type if INFO in schema.names else ():
-        rows.append([field.name, "instance", "info, no feature", ""])
-    own = [field for field in schema if field.name not in (*STANDARD, SUBJECT, INFO)]
-    return rows + [[field.name, "bag", type_word(field.type), ""] for field in own]
+        rows.append((field.name, "instance", "info, no feature", None))
+    own = [field for field in schema if field.name not in (*STANDARD, SUBJECT, INFO, CUTOFF)]
+    rows += [(field.name, "bag", type_word(field.type), None) for field in own]
+    return [dict(zip(("column", "ofEach", "takenAs", "missing"), row, strict=True)) for row in rows]
 
 
-def _about_labels(df: DataFrame, metadata: BagMetadata, count: int) -> tuple[dict[str, str], list[list[Any]]]:
+def _about_labels(df: DataFrame, metadata: BagMetadata, count: int) -> Record:
     def frequencies(name: str) -> Counter[Any]:
         if name not in df.columns:
             return Counter()
@@ -119,12 +151,14 @@ def _about_labels(df: DataFrame, metadata: BagMetadata, count: int) -> tuple[dic
         {*applies, *unknown, *(metadata.label_names or ())}, key=lambda name: (-applies[name], str(name))
     )
     if not names:
-        return {"labels": "0"}, []
+        return {"byLabel": []}
     labelled, bare = df.select(F.count(LABELS_COL), F.count_if(F.size(LABELS_COL) == 0)).collect()[0]
-    about = {
-        "labels": f"{len(names):,}",
-        "labels per bag": f"{applies.total() / max(labelled, 1):.2f}",
-        "bags with no label": f"{bare:,}",
-        "unlabelled bags": f"{count - labelled:,}",
+    return {
+        "labelsPerBag": applies.total() / max(labelled, 1),
+        "numWithoutLabel": bare,
+        "numUnlabelled": count - labelled,
+        "byLabel": [
+            {"label": name, "bags": applies[name], "share": applies[name] / count, "unknown": unknown[name]}
+            for name in names
+        ],
     }
-    return about, [[name, applies[name], f"{applies[name] / count:.1%}", unknown[name]] for name in names]

@@ -1,37 +1,56 @@
 """`spark-miml evaluate`."""
 
 import argparse
-import json
 import re
-from typing import Any
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from spark_miml.cli import inputs, models, pipelines, session, settings
-from spark_miml.cli.report import evaluation_of
+from spark_miml.cli import inputs, models, pipelines, scoring, session, settings
+from spark_miml.cli.record import check_file, model_record, recording, write_file
+from spark_miml.cli.report import evaluation_of, headline_of
 from spark_miml.cli.tables import aligned
-from spark_miml.experiment.configuration import CHANGEABLE, READER_OPTIONS, with_numeric_weights
+from spark_miml.core.validation.intervals import group_count
+from spark_miml.errors import CheckFailed
+from spark_miml.experiment.configuration import (
+    CHANGEABLE,
+    READER_OPTIONS,
+    Configuration,
+    with_numeric_weights,
+)
+from spark_miml.experiment.differences import Difference, differences, direction, finding
 from spark_miml.experiment.report.evaluation import evaluation_html
 from spark_miml.io.schema.bag_table import ID, LABELS_COL, SUBJECT, UNKNOWN_COL
 from spark_miml.io.spark.frames import column
-from spark_miml.io.spark.hadoop import FileSystem
 from spark_miml.io.spark.outputs import POSITION
-from spark_miml.io.spark.score_writer import PROBABILITY
-from spark_miml.io.storage.publish import Files, IsOurs, check_target, publishing
+from spark_miml.io.spark.score_writer import CUTOFF, PREDICTION, PROBABILITY
+from spark_miml.io.storage.publish import Files
 from spark_miml.ml import MIMLEvaluator
 from spark_miml.ml.base.columns import field
-from spark_miml.ml.evaluation import measure
+from spark_miml.ml.evaluation import Measurement, measure
 from spark_miml.rdd.failures import naming
 from spark_miml.rdd.progress import phase
-from spark_miml.rdd.resampling import resample
+from spark_miml.rdd.resampling import Resampled, resample
+
+
+@dataclass(frozen=True)
+class _Scores:
+    """One model's, with the true labels."""
+
+    df: DataFrame
+    keys: list[str]  # the columns by which another model's scores of the same bag are found
+    good: int
+    bad: int
+    label_count: int
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_arguments(parser)
     models.add_arguments(parser)
     parser.add_argument(
-        "--json", metavar="FILE", help="also write the figures here; replaces an earlier report"
+        "--against", metavar="MODEL", help="compare with this model, and exit with 3 if clearly worse than it"
     )
     parser.add_argument(
         "--report", metavar="FILE", help="also write an HTML page here; replaces an earlier one"
@@ -42,66 +61,119 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     given = settings.read(args)
-    with session.spark_session(args) as spark:
-        for path, other, is_ours in ((args.json, args.report, _is_json), (args.report, args.json, _is_page)):
-            if path is not None:
-                inputs.refuse_overlap(spark, args, path, args.model, written=other or "")
-                check_target(FileSystem(spark, path), path, True, is_ours)
-        model = models.load(spark, args.model, given)
-        source = pipelines.read(spark, args, model, False, **given.reader_defaults())
-        inputs.require_labels(source, args.input)
-        truth: list[Any] = [name for name in (LABELS_COL, UNKNOWN_COL, SUBJECT) if name in source.df.columns]
-        evaluator = MIMLEvaluator(weightCol=given.values.get("weightCol"))
-        if weights := evaluator.getWeightCol():
-            source = with_numeric_weights(source, weights)
-            with naming(args.input):
-                truth.append(column(field(source.df, weights, "number").name))
-        with (
-            models.scoring(model, source, truth, args.input) as scored,
-            naming(args.input),
-            phase(spark, "Evaluating"),
-        ):
-            df, by_subject = models.with_ids(scored.df), SUBJECT in scored.df.columns
-            calibrated = args.report is not None and PROBABILITY in df.columns
-            found = measure(evaluator, df, True, PROBABILITY if calibrated else None, subject=_subjects(df))
-            resampled = resample(found.rows, found.labels, found.sums)
-            subjects = resampled.subjects if by_subject else None
-            if args.report is not None:
-                facts = {"bags": scored.good, "invalid": scored.bad, "subjects": subjects}
-                page = evaluation_of(found, resampled, model=args.model, data=args.input, **facts)
-        found.sums.warn_of_constants()
-        metrics, rows = found.sums.metrics(), found.by_label()
-        ranges = {name: f"{low:.4f} to {high:.4f}" for name, (low, high) in resampled.intervals.items()}
-        of_subjects = f" of {subjects:,} subjects" if by_subject else ""
-        print(f"Evaluated {scored.good:,} bags ({scored.bad:,} invalid){of_subjects}\n")
-        table = [(name, value, ranges.get(name)) for name, value in metrics.items()]
-        print(aligned(["metric", "value", "95% interval"], table) + "\n")
-        print(aligned(list(rows[0]), [list(row.values()) for row in rows]))
-        if args.json is not None:
-            counts = {"numBags": scored.good, "numInvalid": scored.bad, "numSubjects": subjects}
-            figures = {**counts, **metrics, "intervals": resampled.intervals, "byLabel": rows}
-            _write(spark, args.json, json.dumps(figures, indent=2, ensure_ascii=False) + "\n", _is_json)
+    evaluator = MIMLEvaluator(weightCol=given.values.get("weightCol"))
+    with recording(args) as (spark, record), ExitStack() as held:
         if args.report is not None:
-            _write(spark, args.report, evaluation_html(page), _is_page)
+            check_file(spark, args, "report", _is_page)
+        new, old = _scores(spark, args, given, held), None
+        if args.against is not None:
+            old = _scores(spark, argparse.Namespace(**vars(args) | {"model": args.against}), given, held)
+            new, old = _on_common_bags(new, old), _on_common_bags(old, new)
+        with naming(args.input), phase(spark, "Evaluating"):
+            groups = group_count(new.label_count)
+            found, resampled = _measured(evaluator, new.df, groups, args.report is not None)
+            metrics, gaps = found.sums.metrics(), {}
+            if old:
+                before, before_resampled = _measured(evaluator, old.df, groups, False)
+                gaps = differences(metrics, before.sums.metrics(), resampled, before_resampled)
+            subjects = resampled.subjects if {SUBJECT, CUTOFF} & set(new.df.columns) else None
+            cutoffs = _cutoffs(new.df)
+            if args.report is not None:
+                facts: dict[str, object] = {"bags": new.good, "invalid": new.bad, "subjects": subjects}
+                facts["cutoffs"] = cutoffs
+                facts |= {"model": args.model, "data": args.input, "against": args.against, "gaps": gaps}
+                write_file(
+                    spark, args.report, evaluation_html(evaluation_of(found, resampled, **facts)), _is_page
+                )
+        found.sums.warn_of_constants()
+        of_subjects = "" if subjects is None else f" of {subjects:,} subjects"
+        at_cutoffs = f", at {' to '.join(dict.fromkeys(cutoffs))}" if cutoffs else ""
+        print(f"Evaluated {new.good:,} bags ({new.bad:,} invalid){of_subjects}{at_cutoffs}\n")
+        _print_figures(found, resampled, gaps)
+        record |= {"model": model_record(spark, args.model), "numBags": new.good, "numInvalid": new.bad}
+        record |= {"numSubjects": subjects, "cutoffs": cutoffs, **metrics}
+        record |= {"intervals": resampled.intervals, "byLabel": found.by_label()}
+        if old:
+            name = headline_of(found.sums)
+            compared = {"comparedBy": name, "differences": {key: asdict(gap) for key, gap in gaps.items()}}
+            record["against"] = model_record(spark, args.against) | compared
+            if direction(name, gaps[name]) < 0:
+                raise CheckFailed(finding(name, gaps[name], args.against))
+            print("\n" + finding(name, gaps[name], args.against))
+
+
+def _scores(spark: SparkSession, args: argparse.Namespace, given: Configuration, held: ExitStack) -> _Scores:
+    model = models.load(spark, args.model, given)
+    source = pipelines.read(spark, args, model, False, **given.reader_defaults())
+    inputs.require_labels(source, args.input)
+    truth = [column(name) for name in (LABELS_COL, UNKNOWN_COL, SUBJECT) if name in source.df.columns]
+    if weights := given.values.get("weightCol"):
+        source = with_numeric_weights(source, weights)
+        with naming(args.input):
+            truth.append(column(field(source.df, weights, "number").name))
+    scored = scoring.score(model, source, truth, args.input)
+    counts = held.enter_context(scored.held())
+    keys = scoring.key_columns(scored.df) if ID in scored.df.columns else [POSITION]
+    return _Scores(scoring.with_ids(scored.df), keys, counts.good, counts.bad, len(model.labels))
+
+
+def _on_common_bags(own: _Scores, other: _Scores) -> _Scores:
+    """Without the bags that the other model could not score."""
+    if not other.bad:
+        return own
+    scored_by_other = other.df.where(F.col(PREDICTION).isNotNull()).select(
+        F.struct(*other.keys).alias("_key")
+    )
+    df = own.df.join(scored_by_other, F.struct(*own.keys) == F.col("_key"), "left_semi")
+    good = df.where(F.col(PREDICTION).isNotNull()).count()
+    return replace(own, df=df, good=good, bad=own.good + own.bad - good)
+
+
+def _measured(
+    evaluator: MIMLEvaluator, df: DataFrame, groups: int, for_report: bool
+) -> tuple[Measurement, Resampled]:
+    others = {"subject": _subjects(df)} | (
+        {CUTOFF: scoring.time_text(F.col(CUTOFF))} if CUTOFF in df.columns else {}
+    )
+    probability_col = PROBABILITY if for_report and PROBABILITY in df.columns else None
+    found = measure(evaluator, df, True, probability_col, **others)
+    return found, resample(found.rows, found.labels, found.sums, groups)
+
+
+def _cutoffs(df: DataFrame) -> list[str] | None:
+    """The first and the last."""
+    if CUTOFF not in df.columns:
+        return None
+    return list(df.select(scoring.time_text(F.min(CUTOFF)), scoring.time_text(F.max(CUTOFF))).collect()[0])
+
+
+def _print_figures(found: Measurement, resampled: Resampled, gaps: dict[str, Difference]) -> None:
+    def span(interval: tuple[float, float] | None) -> str | None:
+        return None if interval is None else "{:z.4f} to {:z.4f}".format(*interval)
+
+    header = [
+        "metric",
+        "value",
+        "95% interval",
+        *(["old model", "difference", "95% interval"] if gaps else []),
+    ]
+    table = []
+    for name, value in found.sums.metrics().items():
+        gap = gaps.get(name)
+        compared = [gap.old, gap.difference, span(gap.interval)] if gap else []
+        table.append([name, value, span(resampled.intervals.get(name)), *compared])
+    rows = found.by_label()
+    print(aligned(header, table) + "\n")
+    print(aligned(list(rows[0]), [list(row.values()) for row in rows]))
 
 
 def _subjects(df: DataFrame) -> Column:
-    """A bag that has no subject is its own."""
+    """Where no subject is named, it is the id: the bag's own, or that of all cut-offs of one history."""
     names = [name for name in (SUBJECT, ID, POSITION) if name in df.columns]
     return F.coalesce(*(F.concat(F.lit(f"{name}:"), F.col(name).cast("string")) for name in names))
-
-
-def _is_json(fs: Files, path: str) -> bool:
-    return not fs.is_dir(path) and bool(re.match(rb'\{\s*"numBags":|$', fs.read_bytes(path, 100)))
 
 
 def _is_page(fs: Files, path: str) -> bool:
     return not fs.is_dir(path) and bool(
         re.search(rb'content="spark-miml evaluate"|\A\Z', fs.read_bytes(path, 200))
     )
-
-
-def _write(spark: SparkSession, path: str, text: str, is_ours: IsOurs) -> None:
-    fs = FileSystem(spark, path)
-    with publishing(fs, path, True, is_ours) as staging:
-        fs.write_bytes(staging, text.encode())

@@ -7,6 +7,7 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from spark_miml.cli import inputs, session, settings
+from spark_miml.cli.record import recording
 from spark_miml.cli.tables import aligned
 from spark_miml.experiment import comparison
 from spark_miml.experiment.configuration import BAG_FEATURES, in_the_row, with_numeric_weights
@@ -40,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     own_splits = next((f"--{flag}" for flag in ("test", "splits") if getattr(args, flag) is not None), None)
     plan = Plan.of(settings.read(args), own_splits)
-    with session.spark_session(args) as spark:
+    with recording(args) as (spark, record):
         inputs.refuse_overlap(spark, args, args.output, args.splits)
         if args.test:
             inputs.refuse_overlap(spark, argparse.Namespace(input=args.test, labels=None), args.output)
@@ -58,6 +59,8 @@ def run(args: argparse.Namespace) -> None:
             else:
                 splits = comparison.own_splits(plan.protocol, corpus, folder)
             results = comparison.compare(plan, corpus, splits, folder, vars(args))
+        figures = {name: value for name, value in results.document().items() if name != "runs"}
+        record |= {"numBags": len(corpus.y), "verdict": verdict(results), **figures}
     print(f"{_table(results)}\n\n{verdict(results)}\n\nThe report is {posixpath.join(args.output, REPORT)}")
 
 

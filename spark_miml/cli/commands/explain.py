@@ -10,19 +10,17 @@ import pyarrow as pa
 from pyspark.ml.functions import vector_to_array
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import NumericType
 
-from spark_miml.cli import inputs, models, outputs, pipelines, session, settings
+from spark_miml.cli import inputs, models, outputs, pipelines, scoring, session, settings
 from spark_miml.cli.heat_maps import MOST_PANELS, Panel, file_name, heat_map, require_matplotlib
+from spark_miml.cli.record import model_record, recording
 from spark_miml.errors import InputError
 from spark_miml.io.arrow import to_numpy
 from spark_miml.io.schema.bag_table import ID, ORDER, BagMetadata
-from spark_miml.io.schema.cells import write_number, write_text
-from spark_miml.io.spark.frames import column
 from spark_miml.io.spark.hadoop import FileSystem
-from spark_miml.io.spark.outputs import POSITION, Kind, with_position, writing
+from spark_miml.io.spark.outputs import POSITION, Kind, writing
 from spark_miml.io.spark.reader import Source
-from spark_miml.io.spark.score_writer import INSTANCE_SCORES, PREDICTION, PROBABILITY
+from spark_miml.io.spark.score_writer import CUTOFF, INSTANCE_SCORES, PREDICTION, PROBABILITY, write_rows
 from spark_miml.rdd.explanations import instance_rows, score_matrix
 from spark_miml.rdd.failures import naming
 from spark_miml.rdd.progress import phase
@@ -52,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"--top must be at least 1, not {args.top}.")
     if args.heatmaps is not None:
         require_matplotlib()
-    with session.spark_session(args) as spark:
+    with recording(args) as (spark, record):
         outputs.check(spark, args, _TABLE, args.model)
         if args.heatmaps is not None:
             inputs.refuse_overlap(spark, args, args.heatmaps, args.model, written=args.output)
@@ -62,21 +60,22 @@ def run(args: argparse.Namespace) -> None:
             raise InputError(f"explain needs a glocal model, which {args.model} is not.")
         model.setParams(instanceScoresCol=INSTANCE_SCORES)
         source = pipelines.read(spark, args, model, format != "parquet", **given.reader_defaults())
-        order = str(args.order_col or "order")
+        order = (source.metadata.assembly and source.metadata.assembly.order) or "order"
         info = _info(model, source, order)
-        with models.scoring(model, source, info, args.input) as scored, naming(args.input):
-            bags = models.with_ids(scored.df).where(F.col(PREDICTION).isNotNull())
+        scored = scoring.score(model, source, info, args.input)
+        with scored.held() as counts, naming(args.input):
+            bags = scoring.with_ids(scored.df).where(F.col(PREDICTION).isNotNull())
             bags = bags.withColumnRenamed(INSTANCE_SCORES, "scores")
-            rows = instance_rows(
-                bags.select(POSITION, ID, "scores", *["info"] * len(info)), model.labels, args.top
-            )
+            wanted = POSITION, *scoring.key_columns(bags), "scores", *["info"] * len(info)
+            rows = instance_rows(bags.select(*wanted), model.labels, args.top)
             with phase(spark, f"Writing {args.output}"):
                 _write(model, rows, source.metadata, args, format)
             if args.heatmaps is not None:
-                with phase(spark, f"Drawing {scored.good:,} bags"):
-                    _draw(bags, scored.good, list(map(str, model.labels)), order, args)
+                with phase(spark, f"Drawing {counts.good:,} bags"):
+                    _draw(bags, counts.good, list(map(str, model.labels)), order, args)
         drawn = "" if args.heatmaps is None else f", and drew them in {args.heatmaps}"
-        print(f"Explained {scored.good:,} bags ({scored.bad:,} invalid) into {args.output}{drawn}")
+        record |= {"model": model_record(spark, args.model), "numBags": counts.good, "numInvalid": counts.bad}
+        print(f"Explained {counts.good:,} bags ({counts.bad:,} invalid) into {args.output}{drawn}")
 
 
 def _info(model: Any, source: Source, order: str) -> list[Column]:
@@ -95,43 +94,27 @@ def _info(model: Any, source: Source, order: str) -> list[Column]:
 
 
 def _write(model: Any, rows: DataFrame, metadata: BagMetadata, args: argparse.Namespace, format: str) -> None:
+    order = F.struct(POSITION, "label", *([(-F.col("score")).alias("fall")] if args.top else []), "instance")
+    id_name = ID if format in ("parquet", "jsonl") else metadata.id_name
+    table = model._named_rows(rows.withColumn(POSITION, order), id_name, POSITION)
     with writing(rows, args.output, args.overwrite, _TABLE) as output:
-        if format == "parquet":
-            output.parquet(model._named_rows(rows, ID))
-            return
-        within_bag: list[Any] = ["label", *([F.desc("score")] if args.top else []), "instance"]
-        rows = with_position(rows.repartition(1).sortWithinPartitions(POSITION, *within_bag))
-        table = model._named_rows(rows, ID if format == "jsonl" else metadata.id_name, POSITION)
-        _, id_name, *names = table.columns
-        if format == "jsonl":
-            output.jsonl(table, list(map(column, [id_name, *names])))
-            return
-        is_number = [isinstance(table.schema[name].dataType, NumericType) for name in names]
-
-        def cells(*values: str | None) -> list[list[str]]:
-            return [
-                [
-                    write_number(value, metadata.decimal) if numeric or value is None else write_text(value)
-                    for value, numeric in zip(values, is_number, strict=True)
-                ]
-            ]
-
-        texts, sep = (
-            [column(name).cast("string") for name in names],
-            "\t" if format == "tsv" else metadata.sep,
-        )
-        output.csv(table, column(id_name), texts, [id_name, *names], sep, cells)
+        write_rows(output, table, format, metadata)
 
 
 def _draw(bags: DataFrame, count: int, labels: list[str], order: str, args: argparse.Namespace) -> None:
     """The workers draw. A label's colours span its scores in all bags, so that the images can be compared."""
     bags = bags.withColumn(PROBABILITY, vector_to_array(F.col(PROBABILITY)))
+    if CUTOFF in bags.columns:  # ids repeat
+        bags = bags.withColumn(
+            ID, F.concat_ws("_", F.col(ID).cast("string"), scoring.time_text(F.col(CUTOFF)))
+        )
 
     def extremes(batches: Iterator[Any]) -> Iterator[Any]:
-        for scores, _ in (score_matrix(batch, len(labels)) for batch in batches if batch.num_rows):
-            yield pa.record_batch(
-                [np.arange(len(labels)), scores.min(0), scores.max(0)], ["label", "low", "high"]
-            )
+        for batch in batches:
+            scores = score_matrix(batch, len(labels))[0]
+            if len(scores := scores[~np.isnan(scores[:, 0])]):
+                ends = [np.arange(len(labels)), scores.min(0), scores.max(0)]
+                yield pa.record_batch(ends, ["label", "low", "high"])
 
     ends = bags.select("scores").mapInArrow(extremes, "label long, low double, high double")
     scales = {
@@ -144,9 +127,12 @@ def _draw(bags: DataFrame, count: int, labels: list[str], order: str, args: argp
             scores, offsets = score_matrix(batch, len(labels))
             for row, name in enumerate(batch[ID].cast(pa.string()).fill_null("").to_pylist()):
                 p, own = to_numpy(batch[PROBABILITY][row].values), scores[offsets[row] : offsets[row + 1]]
+                if not (read := ~np.isnan(own[:, 0])).any():
+                    continue
                 shown = np.argsort(-p, kind="stable")[:MOST_PANELS] if len(p) > MOST_PANELS else range(len(p))
-                panels = [Panel(labels[label], p[label], own[:, label], scales[label]) for label in shown]
+                panels = [Panel(labels[label], p[label], own[read, label], scales[label]) for label in shown]
                 info = _fields(batch["info"][row].values) if "info" in batch.schema.names else {}
+                info = {name: values[read] for name, values in info.items()}
                 yield pa.record_batch([[name], [heat_map(name, panels, info, order)]], [ID, "image"])
 
     tasks = max(bags.sparkSession.sparkContext.defaultParallelism, count // _IMAGES_PER_TASK)

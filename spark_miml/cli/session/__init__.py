@@ -18,6 +18,7 @@ from spark_miml.cli.session import jvm
 from spark_miml.cli.session.executors import following_tasks, wait_for_executors
 from spark_miml.cli.session.jvm import LOOPBACK, SparkFailure
 from spark_miml.cli.session.sizing import BATCH_ROWS, InputSize
+from spark_miml.io.spark.tables import TABLE, configured
 
 _SHORT_RUN_BYTES = 16 * 2**20  # of input, through which the JVM passes before its best compiler pays
 _ONE_CORE_BYTES = 2**18  # of input, which is scored sooner than a second Python worker starts
@@ -26,6 +27,10 @@ _DEFAULTS = {
     "spark.rdd.compress": "false",
     "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
     "spark.ui.showConsoleProgress": "false",
+}
+_WHILE_RUNNING = {
+    "spark.sql.variable.substitute": "false",  # ${...} in a filter or in a name stays text
+    "spark.sql.optimizer.windowGroupLimitThreshold": str(2**31 - 1),  # each task keeps only its own --top
 }
 
 
@@ -38,6 +43,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @contextmanager
 def spark_session(args: argparse.Namespace) -> Iterator[SparkSession]:
     """The active session, which is left running; or else a new one, which is stopped at the end."""
+    with _session(args) as spark, configured(spark, _WHILE_RUNNING):
+        yield spark
+
+
+def input_names(args: argparse.Namespace) -> list[str]:
+    return getattr(args, "inputs", None) or ([args.input] if hasattr(args, "input") else [])
+
+
+@contextmanager
+def _session(args: argparse.Namespace) -> Iterator[SparkSession]:
     if active := SparkSession.getActiveSession():
         yield active
         return
@@ -103,7 +118,10 @@ def _start(args: argparse.Namespace) -> tuple[SparkSession, list[str]]:
         defaults["spark.ui.enabled"] = str(jvm.submitted()).lower()
     if not args.verbose and "log4j" not in (conf.get("spark.driver.extraJavaOptions") or ""):
         defaults["spark.log.level"] = "OFF"
-    if data.startswith("table:") and _has_metastore():
+    read = [*input_names(args), getattr(args, "labels", None), getattr(args, "test", None)]
+    reads_a_table = any(name and name.startswith(TABLE) for name in read)
+    # Without Hive's catalog, a table that is written would be forgotten with the session.
+    if getattr(args, "output", "").startswith(TABLE) or (reads_a_table and _has_metastore()):
         defaults["spark.sql.catalogImplementation"] = "hive"
     if not jvm.submitted():  # PySpark's launcher sets these two by itself
         conf.setAppName(f"spark-miml {args.command}")

@@ -15,6 +15,7 @@ from typing import Any
 import pyspark
 from pyspark import SparkContext
 
+from spark_miml.cli.submit import submitted
 from spark_miml.rdd.failures import input_error_in
 
 LOOPBACK = "127.0.0.1"
@@ -26,11 +27,6 @@ _PYTHON_MEMORY = re.compile(
 
 class SparkFailure(RuntimeError):
     """Spark did not start, or memory ran out. The message says why, and what to change."""
-
-
-def submitted() -> bool:
-    """Whether spark-submit started this process, and so the JVM too."""
-    return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
 def has_master(args: argparse.Namespace) -> bool:

@@ -55,14 +55,9 @@ def intervals(
     `whole` has the sums of all rows, and `sums` those of each group. `areas` is labels × groups × AREAS, from
     `areas_without_each`.
     """
-    groups = [group for group in sorted(sums) if sums[group].rows]
-    if len(groups) < 2:
+    rests = list(metrics_without_each(sums, areas).values())
+    if not rests:
         return {}
-    others = _merged_without_each([sums[group] for group in groups])
-    rests = [
-        replace(rest, areas=areas[:, group]).metrics() for rest, group in zip(others, groups, strict=True)
-    ]
-    widening = stdtrit(len(groups) - 1, 0.975) / ndtri(0.975)  # few groups tell the variance only roughly
     by_label = whole.by_label()
     shares = by_label["support"] / whole.rows
     constant = RANKING * (not whole.ranks_labels) + AREAS * bool(np.isnan(by_label[AREAS[0]]).all())
@@ -70,12 +65,33 @@ def intervals(
     for name, value in whole.metrics().items():
         if name not in constant:
             most = max(len(shares) - 1, 1) if name == "coverage" else 1
-            variance = (len(groups) - 1) * np.var([rest[name] / most for rest in rests]) * widening**2
+            variance = _variance([rest[name] / most for rest in rests])
             # A perfect area has no variance, and rests on the subjects of the smaller class alone.
             units = subjects * (np.minimum(shares, 1 - shares).max() if name in AREAS else 1)
-            low, high = Figure(value / most, np.nan, float(variance), max(round(units), 1)).interval
+            low, high = Figure(value / most, np.nan, variance, max(round(units), 1)).interval
             found[name] = low * most, high * most
     return found
+
+
+def metrics_without_each(sums: Mapping[int, MetricSums], areas: np.ndarray) -> dict[int, dict[str, float]]:
+    """For each group that has rows, the metrics of all other rows; nothing if there is only one."""
+    groups = [group for group in sorted(sums) if sums[group].rows]
+    if len(groups) < 2:
+        return {}
+    others = zip(groups, _merged_without_each([sums[group] for group in groups]), strict=True)
+    return {group: replace(rest, areas=areas[:, group]).metrics() for group, rest in others}
+
+
+def paired_interval(difference: float, differences_without_each: Sequence[float]) -> tuple[float, float]:
+    """For one model's metric less another's on the same rows, from that difference without each group."""
+    reach = float(ndtri(0.975) * np.sqrt(_variance(differences_without_each)))
+    return difference - reach, difference + reach
+
+
+def _variance(without_each: Sequence[float]) -> float:
+    """The jackknife's, widened as Student's t is, since few groups tell the variance only roughly."""
+    degrees = len(without_each) - 1
+    return float(degrees * np.var(without_each) * (stdtrit(degrees, 0.975) / ndtri(0.975)) ** 2)
 
 
 def _merged_without_each(parts: Sequence[MetricSums]) -> list[MetricSums]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from spark_miml.core.validation.metrics import AREAS, CALIBRATION_BINS
+from spark_miml.experiment.differences import Difference, finding
 from spark_miml.experiment.report.page import calibration_points, templates
 from spark_miml.experiment.results import TITLES
 
@@ -33,6 +34,10 @@ class Evaluation:
     bags: int
     invalid: int
     subjects: int | None  # None where no column names them
+    cutoffs: list[str] | None  # the first and the last
+    against: str | None  # an older model
+    gaps: dict[str, Difference]  # from that model
+    shown: list[str]  # the metrics that suit the task
     headline: str  # the metric of the verdict
     metrics: dict[str, float]
     intervals: dict[str, tuple[float, float]]
@@ -78,6 +83,7 @@ def evaluation_html(found: Evaluation) -> str:
         .get_template("evaluation.html")
         .render(
             found=found,
+            comparison=found.against and finding(found.headline, found.gaps[found.headline], found.against),
             TITLES=TITLES,
             BINS=CALIBRATION_BINS,
             rows=rows,

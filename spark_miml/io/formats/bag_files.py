@@ -111,7 +111,9 @@ def of_files(bags: BagTable, inputs: InputFiles, options: ReadOptions) -> BagTab
             labels = pa.array([[classes[name]] for name in table[ID].to_pylist()], LABELS)
             yield table.select([field.name for field in kept]).append_column(LABELS_COL, labels)
 
-    metadata = replace(bags.metadata, labelled=True, label_names=sorted(set(classes.values())))
+    metadata = replace(
+        bags.metadata, labelled=True, label_names=sorted(set(classes.values())), labels_listed=True
+    )
     return BagTable(bags.rows.map(with_classes, pa.schema([*kept, (LABELS_COL, LABELS)])), metadata, bags.ids)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from spark_miml.errors import InputError
+from spark_miml.errors import EmptyInput, InputError
 from spark_miml.io.formats.detection import HEAD_BYTES, check_values
 from spark_miml.io.formats.text import decode
 from spark_miml.io.frame import LineError
@@ -44,7 +44,9 @@ def sniff(
 ) -> tuple[Dialect, pa.Table]:
     """The dialect of a file and its first rows, from its first lines. `known` are names a header may hold."""
     if not text.strip():
-        raise InputError(f"{path} is empty." if complete else f"{path} does not start with lines of a table.")
+        if complete:
+            raise EmptyInput(f"{path} is empty.", path)
+        raise InputError(f"{path} does not start with lines of a table.")
     lines = list(_without_comments(text.split("\n")))
     sep = options.sep or _separator(lines)
     top = _some_rows(lines, sep) or [(1, [""])]
@@ -76,7 +78,7 @@ def all_rows(text: str, dialect: Dialect, path: str, complete: bool = True) -> t
     except LineError as error:
         raise error.within(path) from None
     if not parts:
-        raise InputError(f"{path} has no rows of data.")
+        raise EmptyInput(f"{path} has no rows of data.", path)
     numbers, tables = zip(*parts, strict=True)
     return pa.concat_tables(tables), np.concatenate(numbers)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from spark_miml.errors import InputError
+from spark_miml.errors import EmptyInput, InputError
 from spark_miml.io.formats.detection import MOST_DEPTH, Executor, InputFiles
 from spark_miml.io.formats.lines import FilePart, line_locator, parse_parts
 from spark_miml.io.frame import LineError, Tables
@@ -52,7 +52,7 @@ def read(inputs: InputFiles, options: ReadOptions, executor: Executor) -> TypedT
             if declared.setdefault(key, names) != names and key == FEATURE_NAMES:
                 raise InputError(f"{path} gives different {FEATURE_NAMES} in different places.")
     if not types:
-        raise InputError(f"{path} is empty.")
+        raise EmptyInput(f"{path} is empty.", path)
     if len(set(map(folded, types))) < len(types):
         raise InputError(f"{path} has keys that differ only in case or spaces: {short_repr(list(types))}.")
     schema = pa.schema(

@@ -24,6 +24,7 @@ FEATURE_NAMES, LABEL_NAMES_KEY, FIRST_INDEX = (
     "labelNames",
     "firstIndex",
 )  # keys of column metadata
+LABELS_LISTED = "labelsListed"  # true beside LABEL_NAMES_KEY where `BagMetadata.labels_listed` is
 SPARK_FIELD = b"spark"  # the key of Arrow field metadata that holds the Spark field, as JSON
 
 BAG_TYPE = pa.list_(pa.list_(pa.float64()))
@@ -48,6 +49,7 @@ class BagMetadata:
     subject_name: str | None = None  # the column that names the bag's subject
     first_index: int | None = None  # of index:value rows
     assembly: Assembly | None = None  # if the bags were gathered from rows
+    labels_listed: bool = False  # `label_names` are merely those that occur, and had no columns
 
 
 @dataclass(frozen=True)

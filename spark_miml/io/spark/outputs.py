@@ -7,12 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, StringType, StructType
 
+from spark_miml.io.arrow import lists
 from spark_miml.io.formats.detection import HEAD_BYTES, is_hidden
 from spark_miml.io.schema.cells import write_text
+from spark_miml.io.spark.csv_cells import joined_cells
 from spark_miml.io.spark.frames import Batches, by_position
 from spark_miml.io.spark.hadoop import FileSystem
 from spark_miml.io.storage import publish
@@ -58,7 +62,11 @@ class Kind:
 BAGS = Kind(
     "_spark_miml_bags", rb'.{3}"id"[,\t].*[,\t]"label(:|s"\r\n.*[,\t]\??\r)', re.escape(OUR_OPENING.encode())
 )
-SCORES = Kind("_spark_miml_scores", rb'.*"prediction"[^\n]"(probability|score):', rb'\{.*"rawPrediction":')
+SCORES = Kind(
+    "_spark_miml_scores",
+    rb'.*"(prediction"[^\n]"(probability|score):|label"[^\n]"(probability|score)"[^\n]"rank"[^\n]"model")',
+    rb'\{.*("rawPrediction":|"label":.*"rank":\w+,"model":"[0-9a-f]{12}")',
+)
 
 
 @contextmanager
@@ -71,7 +79,7 @@ def writing(df: DataFrame, path: str, overwrite: bool, kind: Kind) -> Iterator["
 
 @dataclass(frozen=True)
 class Output:
-    """The text formats take their order from the column POSITION."""
+    """The text formats take their order from the column POSITION, which may be a struct."""
 
     fs: FileSystem
     path: str
@@ -111,23 +119,57 @@ class Output:
         Without `ids`, the records are numbered from 1.
         """
 
+        def lines_of(columns: list[pa.Array]) -> pa.Array:
+            records = zip(*(column.to_pylist() for column in columns), strict=True)
+            rows = [[sep.join(cells) for cells in rows_of(*record)] for record in records]
+            return pa.array(rows, pa.list_(pa.string()))
+
+        self._csv(df, ids, fields, header, sep, lines_of)
+
+    def table(
+        self,
+        df: DataFrame,
+        ids: Column | None,
+        fields: Sequence[Column],
+        header: Sequence[str],
+        sep: str,
+        decimal: str,
+    ) -> None:
+        """As `csv`, with one row for each record, whose cells are the `joined_cells` of `fields`."""
+
+        def lines_of(columns: list[pa.Array]) -> pa.Array:
+            return lists(joined_cells(columns, sep, decimal), np.arange(len(columns[0]) + 1))
+
+        self._csv(df, ids, fields, header, sep, lines_of)
+
+    def _csv(
+        self,
+        df: DataFrame,
+        ids: Column | None,
+        fields: Sequence[Column],
+        header: Sequence[str],
+        sep: str,
+        lines_of: Callable[[list[pa.Array]], pa.Array],
+    ) -> None:
+        """Every task formats its own records. One task then sorts the finished lines and writes them."""
+
         def format_rows(batches: Batches) -> Batches:
             for batch in batches:
                 position, ids, *values = batch.columns
                 keys = [None if name is None else write_text(name) for name in ids.to_pylist()]
-                records = zip(*(column.to_pylist() for column in values), strict=True)
-                rows = [[sep.join(cells) for cells in rows_of(*record)] for record in records]
-                arrays = [position, pa.array(keys, pa.string()), pa.array(rows, pa.list_(pa.string()))]
+                arrays = [position, pa.array(keys, pa.string()), lines_of(values)]
                 yield pa.record_batch(arrays, names=[POSITION, "key", "rows"])
 
         source = by_position(
             df.select(POSITION, (F.lit(None) if ids is None else ids).cast("string"), *fields)
         )
-        body = source.mapInArrow(format_rows, f"{POSITION} long, key string, rows array<string>")
+        order = df.schema[POSITION].dataType
+        schema = StructType().add(POSITION, order).add("key", "string").add("rows", ArrayType(StringType()))
+        body = source.mapInArrow(format_rows, schema)
         first, *rest = map(write_text, header)
         top = df.sparkSession.range(1, numPartitions=1).select(
-            F.lit(-1).cast("long"), F.lit("\ufeff" + first), F.array(F.lit(sep.join(rest)))
-        )
+            F.lit(None).cast(order), F.lit("\ufeff" + first), F.array(F.lit(sep.join(rest)))
+        )  # a null sorts first
         key = F.coalesce("key", F.col("row").cast("string") if ids is None else F.lit(""))
         rows = F.transform("rows", lambda row: F.concat(key, F.lit(sep), row))
         self._text(_in_one_partition(body.union(top)).select(F.array_join(rows, "\r\n")), "\r\n")

@@ -11,13 +11,26 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, AtomicType, MapType, NumericType
 
 from spark_miml.io.schema.bag_table import ID, BagMetadata
-from spark_miml.io.schema.cells import join_list, write_number, write_text
 from spark_miml.io.spark.frames import column
 from spark_miml.io.spark.outputs import POSITION, Output
 
+CUTOFF = "cutoff"
 # Other outputs are written by their type alone.
 PREDICTION, RAW, PROBABILITY = "prediction", "rawPrediction", "probability"
 KEY_INSTANCES, INSTANCE_SCORES = "keyInstances", "instanceScores"
+
+
+def write_rows(output: Output, df: DataFrame, format: str, metadata: BagMetadata) -> None:
+    """A table of plain columns. `df` has POSITION, and its first other column is the id."""
+    names = [name for name in df.columns if name != POSITION]
+    if format == "parquet":
+        output.parquet(df.drop(POSITION))
+    elif format == "jsonl":
+        output.jsonl(df, list(map(column, names)))
+    else:
+        header = [metadata.id_name if names[0] == ID else names[0], *names[1:]]
+        fields = [_one_cell(df, name) for name in names[1:]]
+        output.table(df, column(names[0]), fields, header, _sep(format, metadata), metadata.decimal)
 
 
 @dataclass(frozen=True)
@@ -36,7 +49,7 @@ class Scores:
             names = [name for name in self.df.columns if name != POSITION]
             output.jsonl(self.df, [self._by_label(n) if n in self._vectors else column(n) for n in names])
         else:
-            self._write_csv(output, "\t" if format == "tsv" else self.metadata.sep)
+            self._write_csv(output, _sep(format, self.metadata))
 
     @property
     def _outputs(self) -> list[str]:
@@ -49,80 +62,61 @@ class Scores:
 
     def _by_label(self, name: str) -> Column:
         labels = F.array([F.lit(str(label)) for label in self.labels])
-        return F.map_from_arrays(labels, _values(name)).alias(name)
+        return F.map_from_arrays(labels, label_values(name, len(self.labels), null=True)).alias(name)
 
     def _write_csv(self, output: Output, sep: str) -> None:
-        df, labels, decimal = self.df, list(self.labels), self.metadata.decimal
-        keys = df.select(F.inline(KEY_INSTANCES)) if KEY_INSTANCES in self._outputs else df.select()
+        df = self.df
+        header, fields = [self.metadata.id_name, *self.kept], [_one_cell(df, name) for name in self.kept]
+        for name in dict.fromkeys((PREDICTION, *self._outputs)):
+            # Beside the probabilities, the scores and a map of the probabilities would tell nothing new.
+            if (name == RAW and PROBABILITY in df.columns) or isinstance(df.schema[name].dataType, MapType):
+                continue
+            prefixes, field = self._cells(name)
+            header += [f"{prefix}:{label}" for label in self.labels for prefix in prefixes] or [name]
+            fields.append(field)
+        output.table(df, F.col(ID) if ID in df.columns else None, fields, header, sep, self.metadata.decimal)
+
+    def _cells(self, name: str) -> tuple[list[str], Column]:
+        """An output as one cell; or the prefixes of each label's columns, and a struct of cells for each."""
+        if name in self._vectors:
+            return ["score" if name == RAW else name], F.arrays_zip(label_values(name, len(self.labels)))
+        if name == INSTANCE_SCORES:
+            return [name], self._for_each_label(lambda _, at: [F.transform(name, lambda own: own[at])])
+        if name != KEY_INSTANCES:
+            return [], _one_cell(self.df, name)
+        keys = self.df.select(F.inline(name))
         info = keys.select("info.*").columns if "info" in keys.columns else []
+        place, kind = "order" if "order" in keys.columns else "instance", keys.schema["label"].dataType
 
-        def cell(value: Any, numeric: bool = False) -> str:
-            if value is None or numeric or type(value) in (int, float):
-                return write_number(value, decimal)
-            return write_text(join_list(value) if isinstance(value, list) else str(value))
+        def key_cells(label: Column, _: Column) -> list[Column]:
+            key = F.get(F.filter(name, lambda key: key["label"] == label.cast(kind)), 0)
+            return [key[place], key["scoreDrop"], *(key["info"][own] for own in info)]
 
-        def per_label(values: list[Any] | None) -> list[str]:
-            return list(map(cell, values or [None] * len(labels)))
+        return ["keyInstance", "scoreDrop", *info], self._for_each_label(key_cells)
 
-        def key_cells(keys: list[dict[str, Any]] | None) -> list[str]:
-            by_label = {key["label"]: key for key in keys or []}
-            chosen = (by_label.get(label, {}) for label in labels)
-            return [
-                cell(x)
-                for key in chosen
-                for x in (
-                    key.get("order", key.get("instance")),
-                    key.get("scoreDrop"),
-                    *map((key.get("info") or {}).get, info),
-                )
-            ]
+    def _for_each_label(self, cells: Callable[[Column, Column], list[Column]]) -> Column:
+        """`cells` takes a label and its position."""
 
-        def score_lists(scores: list[list[float]] | None) -> list[str]:
-            texts = (
-                "; ".join(map(str, own)).replace(".", decimal) for own in zip(*scores or [], strict=True)
-            )
-            # These cells hold numbers alone, so a minus sign at the start needs no guard against formulas.
-            return [f'"{text}"' for text in texts] or per_label(None)
+        def struct(label: Column, at: Column) -> Column:
+            return F.struct(*(cell.alias(f"c{number}") for number, cell in enumerate(cells(label, at))))
 
-        # For each output: the prefixes of its columns, if it has some for each label, and its cells.
-        special: dict[str, tuple[list[str], Callable[[Any], list[str]]]] = {
-            **{name: (["score" if name == RAW else name], per_label) for name in self._vectors},
-            KEY_INSTANCES: (["keyInstance", "scoreDrop", *info], key_cells),
-            INSTANCE_SCORES: ([INSTANCE_SCORES], score_lists),
-        }
-        # Beside the probabilities, the scores and a map of the probabilities would tell nothing new.
-        forms = {
-            name: special.get(name, ([], lambda value: [cell(value)]))
-            for name in (PREDICTION, *self._outputs)
-            if not (name == RAW and PROBABILITY in df.columns)
-            and not isinstance(df.schema[name].dataType, MapType)
-        }
-        header = [self.metadata.id_name, *self.kept]
-        for name, (prefixes, _) in forms.items():
-            header += [f"{prefix}:{label}" for label in labels for prefix in prefixes] or [name]
-        is_number = [isinstance(df.schema[name].dataType, NumericType) for name in self.kept]
-
-        def rows_of(*values: Any) -> list[list[str]]:
-            outputs = zip(forms.values(), values[len(is_number) :], strict=True)
-            return [
-                [
-                    *map(cell, values, is_number),
-                    *(text for (_, cells), value in outputs for text in cells(value)),
-                ]
-            ]
-
-        fields = [
-            *map(self._plain, self.kept),
-            *(_values(n) if n in self._vectors else column(n) for n in forms),
-        ]
-        output.csv(df, F.col(ID) if ID in df.columns else None, fields, header, sep, rows_of)
-
-    def _plain(self, name: str) -> Column:
-        """A kept column as a text or a list of texts."""
-        kind = self.df.schema[name].dataType
-        listable = isinstance(kind, ArrayType) and isinstance(kind.elementType, AtomicType)
-        return column(name).cast("array<string>" if listable else "string")
+        return F.transform(F.array(*map(F.lit, self.labels)), struct)
 
 
-def _values(name: str) -> Column:
-    return F.when(F.col(name).isNotNull(), vector_to_array(F.col(name)))
+def label_values(name: str, count: int, null: bool = False) -> Column:
+    """A vector over the labels as an array. For a bad bag, the array is `null`, or else full of nulls."""
+    values = F.when(F.col(name).isNotNull(), vector_to_array(F.col(name)))
+    return values if null else values.otherwise(F.array_repeat(F.lit(None).cast("double"), count))
+
+
+def _sep(format: str, metadata: BagMetadata) -> str:
+    return "\t" if format == "tsv" else metadata.sep
+
+
+def _one_cell(df: DataFrame, name: str) -> Column:
+    """A column as a number, a text or a list of texts."""
+    kind = df.schema[name].dataType
+    if isinstance(kind, NumericType):
+        return column(name)
+    listable = isinstance(kind, ArrayType) and isinstance(kind.elementType, AtomicType)
+    return column(name).cast("array<string>" if listable else "string")

@@ -26,6 +26,7 @@ from spark_miml.errors import InputError
 from spark_miml.io.arrow import label_signs, matrix_rows
 from spark_miml.io.schema.bag_table import INFO
 from spark_miml.io.spark.frames import column
+from spark_miml.io.spark.score_writer import CUTOFF
 from spark_miml.ml.base.classifier import ClassifierModel, ClassifierStage, label_columns
 from spark_miml.ml.base.columns import field, find, wrong_type
 from spark_miml.ml.base.params import OPTIONAL_COLUMN, Setting
@@ -35,6 +36,11 @@ from spark_miml.rdd.predictions import OUTPUTS
 from spark_miml.rdd.training.workers import collect
 
 _WORK = "spark_miml_work"  # a column that never leaves this module
+
+
+def label_array(model: ClassifierModel) -> Column:
+    """The labels, in the type that they had in training."""
+    return F.array(*map(F.lit, model.labels)).cast(f"array<{model._label_type.name}>")
 
 
 class InfoParams(ClassifierStage):
@@ -91,8 +97,8 @@ class ExplainingModel(InfoParams, ClassifierModel):
 
     def _named_rows(self, rows: DataFrame, id_name: str, *others: str) -> DataFrame:
         """`instance_rows` as users get them. A field whose name is taken gets `instance_` before it."""
-        labels = F.array(*map(F.lit, self.labels)).cast(f"array<{self._label_type.name}>")
-        taken = {name.lower() for name in (id_name, "instance", "label", "score")}
+        cutoff = [CUTOFF] if CUTOFF in rows.columns else []
+        taken = {name.lower() for name in (id_name, *cutoff, "instance", "label", "score")}
         fields = []
         for own in rows.select("info.*").columns if "info" in rows.columns else ():
             name = own
@@ -100,8 +106,8 @@ class ExplainingModel(InfoParams, ClassifierModel):
                 name = f"instance_{name}"
             taken.add(name.lower())
             fields.append(F.col("info")[own].alias(name))
-        label = labels[F.col("label")].alias("label")
-        return rows.select(*others, F.col("id").alias(id_name), "instance", *fields, label, "score")
+        label = label_array(self)[F.col("label")].alias("label")
+        return rows.select(*others, F.col("id").alias(id_name), *cutoff, "instance", *fields, label, "score")
 
     def featureImportances(self, df: DataFrame) -> DataFrame:
         """`feature`, `label` and `importance`: the rise in the label's log loss if that column is shuffled.
