@@ -97,7 +97,9 @@ class ScoredBatch:
     @property
     def instance_scores(self) -> Any:
         count, labels = self._instance_scores.shape
-        scores = pa.array(self._instance_scores.ravel(), from_pandas=True)  # null for an event that is not read
+        scores = pa.array(
+            self._instance_scores.ravel(), from_pandas=True
+        )  # null for an event that is not read
         return lists(lists(scores, np.arange(count + 1) * labels), self.bags.offsets)
 
     @property
