@@ -1,6 +1,6 @@
 """How reading grows with the input, and how quickly input past the limits is refused.
 
-python -m benchmarks.reading [growth] [slides] [refusals] [large_bag]
+python -m benchmarks.reading [growth] [million_rows] [slides] [refusals] [large_bag]
 """
 
 import gzip
@@ -16,10 +16,12 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import scipy.io
 
+from benchmarks import release
 from benchmarks.harness import run_sections, timed
 from spark_miml import local
 from tests.io.test_limits import large_workbooks, nested_cells
@@ -28,6 +30,8 @@ SIZES = (4_000, 40_000)  # bags of Scene's shape
 SHAPE = (9, 15)
 LABELS = 5
 MOST_GROWTH = 15
+BEFORE_TYPES = "613f36b"  # the last release that took money and most dates for categories
+MOST_SLOWDOWN = 1.2
 SLIDES = (200, 2_000)  # files of 500 × 384 float16
 POOLS: list[pa.MemoryPool] = []  # a pool must outlive its buffers
 
@@ -118,6 +122,69 @@ def growth() -> None:
         sys.exit(f"Ten times the file cost {worst:.1f} times as much.")
 
 
+READ_CSV = """
+import sys, time
+import psutil
+from benchmarks.harness import compute_all, spark_session
+from spark_miml import io, local
+
+def processor_seconds():
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return sum(sum(process.cpu_times()[:4]) for process in family)
+
+def least_seconds(read):
+    seconds = []
+    for _ in range(3):
+        start = processor_seconds()
+        read(sys.argv[1])
+        seconds.append(processor_seconds() - start)
+    return min(seconds)
+
+if sys.argv[2] == "local":
+    print(least_seconds(local.read_bags))
+else:
+    with spark_session("local[1]", sql_shuffle_partitions="2") as spark:
+        print(least_seconds(lambda path: compute_all(io.read_bags(spark, path))))
+"""
+
+
+def tables_of_a_million_rows() -> dict[str, pd.DataFrame]:
+    random, count = np.random.default_rng(0), 1_000_000
+    owners = np.arange(count) // 100
+    bags = pd.DataFrame({"id": owners, "label": np.where(owners % 2, "hit", "miss")})
+    times = pd.Timestamp("2023-01-01") + pd.to_timedelta(random.integers(0, 3 * 10**7, count), "s")
+    events = bags.assign(
+        time=times,
+        kind=random.choice(["tea", "jam", "rice"], count),
+        items=random.integers(1, 20, count),
+        amount=random.uniform(1, 2000, count).round(2),
+    )
+    return {
+        "numbers": bags.join(pd.DataFrame(random.normal(0, 50, (count, 8)).round(2)).add_prefix("f")),
+        "events": events,
+        "events, US style": events.assign(
+            time=times.floor("min").strftime("%m/%d/%Y %I:%M %p"), amount=events.amount.map("${:,.2f}".format)
+        ),
+    }
+
+
+def million_rows() -> None:
+    """Processor seconds to read a million rows of CSV, Spark's processes included, now and in the release"""
+    worst = 0.0
+    print("table             reader  release    now")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, table in tables_of_a_million_rows().items():
+            table.to_csv(path := Path(folder, "rows.csv"), index=False)
+            for reader in ("local", "spark"):
+                before, now = (
+                    release.run(READ_CSV, path, reader, commit=own) for own in (BEFORE_TYPES, None)
+                )
+                worst = max(worst, now / before)
+                print(f"{name:17} {reader:6} {before:8.2f} {now:6.2f}  ×{now / before:.2f}", flush=True)
+    if worst > MOST_SLOWDOWN:
+        sys.exit(f"Reading took {worst:.2f} times as long as in the release.")
+
+
 COMMAND = """
 import resource, sys
 from spark_miml.cli import main
@@ -206,4 +273,4 @@ def refusals() -> None:
 
 
 if __name__ == "__main__":
-    run_sections(growth, slides, refusals, large_bag)
+    run_sections(growth, million_rows, slides, refusals, large_bag)

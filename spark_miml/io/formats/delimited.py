@@ -95,7 +95,7 @@ def batches(
 
 def _records(lines: Iterable[str], sep: str, complete: bool) -> Iterator[Record]:
     """The rows that are not blank. Unless the lines are `complete`, the last may be cut, and is dropped."""
-    numbered, blank = enumerate(lines, 1), f'{sep} \t\xa0"'
+    numbered, blank = enumerate(lines, 1), f'{sep} \t\xa0\u3000"`'
     for line, text in numbered:
         if '"' in text and text.count('"') % 2 and _ends_in_quotes(text, sep):
             parts = [text]
@@ -108,7 +108,7 @@ def _records(lines: Iterable[str], sep: str, complete: bool) -> Iterator[Record]
                     raise LineError(line, UNCLOSED)
                 return
             text = "\n".join(parts)
-        if text != "```" and (text.strip(blank).strip() or _filled(_cells(text, sep))):
+        if text.strip(blank) or (text != "```" and _filled(_cells(text, sep))):
             yield line, text
 
 
@@ -191,11 +191,10 @@ def _without_comments(lines: Iterable[str]) -> Iterator[str]:
             lines = chain([line], lines)
             break
         comments.append(line)
-    if comments:
-        has_numbers = any(map(is_number, re.split(f"[{_SEPARATORS} ]", last := comments[-1])))
-        yield from [""] * (len(comments) - 1)
-        yield last if has_numbers else last[2:]
-    yield from lines
+    if not comments:
+        return lines
+    has_numbers = any(map(is_number, re.split(f"[{_SEPARATORS} ]", last := comments[-1])))
+    return chain([""] * (len(comments) - 1), [last if has_numbers else last[2:]], lines)
 
 
 def _some_rows(lines: Sequence[str], sep: str) -> list[Row]:

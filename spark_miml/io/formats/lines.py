@@ -6,7 +6,7 @@ lines before it.
 """
 
 from collections.abc import Callable, Iterator
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -65,13 +65,13 @@ def parse_parts(
     )
     for part, own in groupby(rows, itemgetter(0, 1)):
         try:
-            yield from parse(part, _lines((row[2] for row in own), encoding))
+            yield from parse(part, chain.from_iterable(_lines((row[2] for row in own), encoding)))
         except LineError as error:
             error.part = part
             raise
 
 
-def _lines(pieces: Iterator[Any], encoding: str | None) -> Iterator[str]:
+def _lines(pieces: Iterator[Any], encoding: str | None) -> Iterator[list[str]]:
     before = 0
     while batch := list(islice(pieces, _LINES_DECODED_AT_ONCE)):
         if isinstance(batch[0], bytes):
@@ -81,7 +81,7 @@ def _lines(pieces: Iterator[Any], encoding: str | None) -> Iterator[str]:
             except LineError as error:
                 raise LineError(before + error.line, error.cause) from None
         before += _LINES_DECODED_AT_ONCE
-        yield from (line for text in batch for line in text.split("\n"))
+        yield from (text.split("\n") for text in batch)
 
 
 def is_split_by_spark(lines: Frame) -> bool:

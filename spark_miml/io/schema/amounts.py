@@ -26,10 +26,11 @@ _UNIT = "|".join(
     ]
 )
 _GAP = " \xa0\u202f"
-_AMOUNT = (
-    rf"^(?P<opening>[-−+({_GAP}]*)(?P<before>{_UNIT})?(?P<sign>[-−+({_GAP}]*)"
-    rf"(?P<digits>(?:[\d.,][\d.,'’{_GAP}]*)?\d|-)(?:[.,][-–])?"
-    rf"(?P<closing>[-){_GAP}]*)(?P<after>{_UNIT})?(?P<end>[-){_GAP}]*)$"
+_DIGITS = rf"\d([\d.,'’{_GAP}]*\d)?"
+# An amount whose digits are replaced by one 0. A dash in their place is an accountant's zero, as in `$ -`.
+_SHAPE = (
+    rf"^[-−+({_GAP}]*(?P<before>{_UNIT})?[-−+({_GAP}]*(?:(?P<point>[.,]?)0(?:[.,][-–])?|-)"
+    rf"[-){_GAP}]*(?P<after>{_UNIT})?[-){_GAP}]*$"
 )
 _SYMBOLS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "￥": "¥", "円": "¥", "INR": "₹"}
 
@@ -43,32 +44,37 @@ class Amounts:
 
     def parse_column(self, cells: pa.Array) -> np.ndarray:
         """float64, with NaN for cells that are missing, text, or in another unit. 12% is 0.12."""
-        encoded = pc.dictionary_encode(cells, null_encoding="encode")
-        digits, units, is_negative = split_amounts(encoded.dictionary)
+        digits, units, is_negative = split_amounts(cells)
         values = self.numbers.parse_column(digits) * np.where(is_negative, -1, 1)
-        fits = (units == self.unit) | ((units == "") & ((values == 0) | (self.unit != "%")))
-        return np.where(fits, values / (100 if self.unit == "%" else 1), np.nan)[to_numpy(encoded.indices)]
+        fits = to_numpy(pc.equal(units, self.unit))
+        fits |= to_numpy(pc.equal(units, "")) & ((values == 0) | (self.unit != "%"))
+        return np.where(fits, values / (100 if self.unit == "%" else 1), np.nan)
 
     def fault(self, cell: str) -> str:
-        [digits], [unit], _ = split_amounts(pa.array([cell]))
-        if digits.is_valid and unit != self.unit and (unit or self.unit == "%"):
+        [digits], [unit] = (part.to_pylist() for part in split_amounts(pa.array([cell]))[:2])
+        if digits and unit != self.unit and (unit or self.unit == "%"):
             return (
                 f"holds {short_repr(cell)}, where the column is in {self.unit or 'plain numbers'}; convert"
                 f" the amounts to one unit, or name the column in {option_name('text_cols')}"
             )
-        return self.numbers.fault(digits.as_py() or cell)
+        return self.numbers.fault(digits or cell)
 
 
-def split_amounts(texts: pa.Array) -> tuple[pa.Array, np.ndarray, np.ndarray]:
-    """For each text: its digits and marks (null if it is no amount), its unit, and whether it is negative."""
-    found = pc.extract_regex(texts.cast(pa.string()), _AMOUNT)
-    parts = dict(zip((field.name for field in found.type), found.flatten(), strict=True))
+def split_amounts(texts: pa.Array) -> tuple[pa.Array, pa.Array, np.ndarray]:
+    """For each text: its digits and marks (null if it is no amount), its unit, and whether it is negative.
 
-    def joined(*names: str) -> pa.Array:
-        return pc.binary_join_element_wise(*map(parts.get, names), "").fill_null("")
-
-    units = pc.dictionary_encode(pc.utf8_trim(joined("before", "after"), " ."))
-    names = np.array([_SYMBOLS.get(unit, unit) for unit in units.dictionary.to_pylist()], object)
-    is_negative = pc.match_substring_regex(joined("opening", "sign", "closing", "end"), "[-−(]")
-    digits = pc.replace_substring(parts["digits"], "-", "0")  # an accountant's zero, as in `$ -`
-    return digits, names[to_numpy(units.indices)], to_numpy(is_negative)
+    A column has few shapes, so the long pattern runs on those and not on every cell.
+    """
+    texts = texts.cast(pa.string()).fill_null("")
+    encoded = pc.dictionary_encode(pc.replace_substring_regex(texts, _DIGITS, "0"))
+    shapes, codes = encoded.dictionary, encoded.indices
+    found = pc.extract_regex(shapes, _SHAPE)
+    before, point, after = found.flatten()
+    units = pc.utf8_trim(pc.binary_join_element_wise(before, after, ""), " .").fill_null("").to_pylist()
+    around = {*"".join(shapes.filter(found.is_valid()).to_pylist())} - {"0"}
+    digits = pc.utf8_lpad(pc.utf8_trim(texts, "".join(around)), 1, "0")
+    return (
+        pc.binary_join_element_wise(point.take(codes), digits, ""),
+        pa.array([_SYMBOLS.get(unit, unit) for unit in units], pa.string()).take(codes),
+        to_numpy(pc.match_substring_regex(shapes, "[-−(].*0|0[^.,]*-").take(codes)),
+    )

@@ -5,6 +5,7 @@ may differ from cell to cell, since spreadsheets drop seconds and midnight, and 
 """
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -80,13 +81,13 @@ class Times:
                 return texts.cast(self.arrow)
         times, zones, has_clock = _clock_times(texts, self.format)
         if not getattr(self.arrow, "tz", None):
-            fits = zones == ""
+            fits = to_numpy(pc.equal(zones, ""))
             fits &= ~has_clock | (times == times.astype("M8[D]")) | pa.types.is_timestamp(self.arrow)
             return pa.array(times, mask=~fits | np.isnat(times)).cast(self.arrow)
         instants = np.full_like(times, np.datetime64("NaT"))
-        for name in set(zones):
+        for name in pc.unique(zones).to_pylist():
             if zone := _zone(name):
-                clocks = pd.DatetimeIndex(times[own := zones == name])
+                clocks = pd.DatetimeIndex(times[own := to_numpy(pc.equal(zones, name))])
                 # The hour that occurs twice when summer time ends is taken as the first.
                 zoned = clocks.tz_localize(zone, np.ones(len(clocks), bool), "shift_forward")
                 instants[own] = zoned.tz_convert(None)
@@ -127,8 +128,9 @@ def find_times(texts: pa.Array, given: str | None, named_as_date: bool) -> Times
     # Most dates with a year of two digits can be read backwards too, which scatters them over many years.
     rivals = [one for one in rivals if one[:2] != "%y" or _span(counts, one) < _span(counts, best)]
     _, zones, has_clock = _clock_times(texts, best)
-    if 2 * np.count_nonzero(zones) >= len(texts):
-        usual = _zone(pd.Series(zones[zones != ""]).mode()[0])
+    named = Counter(filter(None, zones.to_pylist()))
+    if 2 * named.total() >= len(texts):
+        usual = _zone(named.most_common(1)[0][0])
         arrow = pa.timestamp("us", str(usual or "UTC").removeprefix("UTC") or "UTC")
     else:
         arrow = pa.timestamp("us") if has_clock.any() else pa.date32()
@@ -173,28 +175,28 @@ def _day(text: str, format: str) -> datetime | None:
     return None
 
 
-def _clock_times(texts: pa.Array, format: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _clock_times(texts: pa.Array, format: str) -> tuple[np.ndarray, pa.Array, np.ndarray]:
     """For each text: the time on its own clock or NaT, its zone or "", and whether it has a time of day."""
     days = pc.dictionary_encode(days_of(texts.fill_null("")))
     parsed = [_day(day, format) for day in days.dictionary.to_pylist()]
     codes = to_numpy(days.indices)
     times = np.array([day and day.replace(tzinfo=None) for day in parsed], "M8[us]")[codes]
     if re.search("%[HI]", format):  # the format takes the whole text
-        zones = np.array([day.strftime("%z") if day else "" for day in parsed], object)
-        return times, zones[codes], ~np.isnat(times)
+        zones = pa.array([day.strftime("%z") if day else "" for day in parsed], pa.string())
+        return times, zones.take(codes), ~np.isnat(times)
     clocks = pc.extract_regex(texts, _CLOCK)
     parts = {
         field.name: part.fill_null("") for field, part in zip(clocks.type, clocks.flatten(), strict=True)
     }
-    parts["fraction"] = pc.utf8_slice_codeunits(pc.utf8_rpad(parts["fraction"], 6, "0"), 0, 6)
+    parts["fraction"] = pc.utf8_slice_codeunits(pc.ascii_rpad(parts["fraction"], 6, "0"), 0, 6)
     hour, minute, second, fraction = (
-        to_numpy(pc.utf8_lpad(parts[name], 1, "0").cast(pa.int64()))
+        to_numpy(pc.ascii_lpad(parts[name], 1, "0").cast(pa.int64()))
         for name in ("hour", "minute", "second", "fraction")
     )
-    is_am, is_pm = (to_numpy(pc.equal(pc.utf8_lower(parts["half"]), half)) for half in "ap")
+    is_am, is_pm = (to_numpy(pc.equal(pc.ascii_lower(parts["half"]), half)) for half in "ap")
     hour = hour + 12 * (is_pm & (hour < 12)) - 12 * (is_am & (hour == 12))
     times += (((hour * 60 + minute) * 60 + second) * 10**6 + fraction).astype("m8[us]")
-    return times, to_numpy(parts["zone"]), to_numpy(clocks.is_valid())
+    return times, parts["zone"], to_numpy(clocks.is_valid())
 
 
 def _zone(name: str) -> tzinfo | None:

@@ -263,18 +263,17 @@ def _number_type(texts: pa.Array, hints: Hints) -> ColumnType | None:
 
 
 def _are_amounts(texts: pa.Array) -> np.ndarray:
-    return to_numpy(split_amounts(texts)[0].is_valid()) if len(texts) else np.zeros(0, bool)
+    return to_numpy(split_amounts(texts)[0].is_valid())
 
 
 def _amount_type(texts: pa.Array, hints: Hints) -> ColumnType | None:
     """None for numbers with a stray percentage, or with nothing but signs and spaces."""
     digits, units, is_negative = split_amounts(texts)
-    unit = (hints.format or "").partition(" ")[2] or max(
-        Counter(filter(None, units)).most_common(1), default=[""]
-    )[0]
-    if (unit == "%" and 2 * (units == unit).sum() < len(units)) or not (unit or is_negative.any()):
+    counts = Counter(filter(None, units.to_pylist()))
+    unit = (hints.format or "").partition(" ")[2] or max(counts, key=counts.__getitem__, default="")
+    if (unit == "%" and 2 * counts[unit] < len(units)) or not (unit or is_negative.any()):
         return None
-    cells = pc.unique(digits).drop_null().to_pylist()
+    cells = pc.unique(digits).drop_null()[: 10 * _CELLS_JUDGED].to_pylist()
     # Where these currencies are written, a comma never marks decimals.
     usual = saved_decimal(hints.format) or ("." if unit[-1:] in (*"$£¥₹",) and unit != "R$" else None)
     try:
