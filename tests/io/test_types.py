@@ -112,6 +112,7 @@ def test_a_zone_gives_the_instant_and_keeps_the_clock(cell):
         (["2023-01-02 10:00", "2023-01-02 11:00", "2023-01-02 12:00Z"], r"line 4: .*without a zone"),
         (["2023-01-02 10:00 IST"], r"line 2: .*with a known zone"),
         (["$1.50", "$2.50", "€3.50"], r"line 4: .*'€3.50', where the column is in \$"),
+        (["1/13/2023", "1/14/2023", "2023-01-15", "16 Jan 2023", "17.1.2023"], r"line 4: .*'2023-01-15'"),
         (["$1.50", "$2.50", "free"], r"line 4: .*'free', which is not a number"),
         (["1.207 €", "310 €"], r"'1.207'.*--decimal"),
         *(
@@ -196,6 +197,7 @@ def test_money(cells, format):
     ("cells", "options", "expected"),
     [
         (["$1,207", "$310"], {}, [1207, 310]),
+        (["1,207", "1,310.5"], {}, [1207, 1310.5]),
         (["₹1,20,000.50", "₹1,200"], {}, [120000.5, 1200]),
         (["1.207 €", "310 €"], {"decimal": ","}, [1207, 310]),
         (["12.5%", "0", "-3 %"], {}, [0.125, 0, -0.03]),
@@ -213,6 +215,7 @@ def test_thousands_and_percentages(cells, options, expected):
         ["4011", "2500", "V58"],
         ["401.9", "250.00", "V58.61"],
         ["85123", "22423", "85123A"],
+        ["3893", "-1", "5A1955Z"],
     ],
 )
 def test_codes_stay_codes(cells, format):
@@ -224,6 +227,30 @@ def test_json_that_mixes_numbers_and_texts_is_read_as_csv_is():
     assert column([12, 15, "NA"], "jsonl") == [12, 15, None]
     with pytest.raises(InputError, match="'many', which is not a number"):
         column([12, 15, "many"], "jsonl")
+
+
+def test_a_table_whose_numbers_are_all_texts_is_read_as_csv_is():
+    assert events(saved("jsonl", items=["1", "12"], weight=["0.5", "12"]))["items"] == [1, 12]
+    assert events(saved("jsonl", zip=["4011", "2500"], weight=[0.5, 12]))["zip"] == ["4011", "2500"]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_spreadsheets_day_numbers_are_dates_only_in_a_column_named_so(format):
+    days = [44925.5, 44930.25]
+    found = events(saved(format, date=[44925, None], sold_at=days, time=days, paid_to_date=days))
+    assert found["date"] == [date(2022, 12, 30), None]
+    assert found["sold_at"] == [datetime(2022, 12, 30, 12), datetime(2023, 1, 4, 6)]
+    assert found["time"] == found["paid_to_date"] == days
+
+
+def test_dates_that_are_not_understood_get_a_warning(caplog):
+    assert column(["30 déc. 2022"], name="date") == ["30 déc. 2022"]
+    assert "'date' is read as text" in caplog.text
+
+
+def test_a_row_of_totals_under_events_is_refused():
+    with pytest.raises(InputError, match="last row holds totals"):
+        events(write("a.csv", "id,kind,price\na,tea,$1.50\nb,jam,$2.00\nTotal,,$3.50\n"))
 
 
 def test_without_a_header_padded_digits_are_numbers():

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -26,10 +27,10 @@ from spark_miml.io.formats.lines import FilePart, is_split_by_spark, line_locato
 from spark_miml.io.formats.text import decode
 from spark_miml.io.frame import PLACE, PLACE_FIELDS, Frame, LineError, LocalFrame, Tables, with_place
 from spark_miml.io.schema.bag_table import ID, BagTable
-from spark_miml.io.schema.cells import TOTAL, numbers_of, swap_marks
+from spark_miml.io.schema.cells import TOTAL, is_numeric, numbers_of, swap_marks
 from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, Header, is_index, items_of
 from spark_miml.io.schema.features import Features, NumberColumns, RecordColumns
-from spark_miml.io.schema.fields import CodesFound
+from spark_miml.io.schema.fields import CodesFound, cells_of
 from spark_miml.io.schema.instances import read_instances
 from spark_miml.io.schema.layout import SAMPLE_ROWS, Dialect, InstanceLayout, following, instance_layout
 from spark_miml.io.schema.options import ReadOptions, listed, option_name
@@ -218,7 +219,12 @@ def _refuse_unnamed_ids(files: Sequence[pa.Table], features: RecordColumns, path
 
 def _refuse_totals(table: pa.Table, features: Features, path: str) -> None:
     last = [column[-1].as_py().strip() for column in table.columns]
-    if len(table) > 2 and any(map(TOTAL.fullmatch, last)) and isinstance(features, NumberColumns):
-        for values in features.matrix(table)[0].T:
-            if values[-1] and math.isclose(values[:-1].sum(), values[-1], rel_tol=1e-3):
+    if (
+        len(table) > 2
+        and any(map(TOTAL.fullmatch, last))
+        and isinstance(features, NumberColumns | RecordColumns)
+    ):
+        for at in (at for at, own in features.types.items() if is_numeric(own.arrow)):
+            values = features.types[at].floats(cells_of(table, at), features.numbers)
+            if values[-1] and math.isclose(np.nansum(values[:-1]), values[-1], rel_tol=1e-3):
                 raise InputError(f"{path}: the last row holds totals, not an instance. Remove it.")

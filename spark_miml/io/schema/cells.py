@@ -34,7 +34,7 @@ csv.field_size_limit(2**31 - 1)  # a cell may hold a whole document, or an embed
 
 @dataclass(frozen=True)
 class Numbers:
-    """How a file writes numbers. Unless the user gave the mark, a 1,234 among decimal points is refused."""
+    """How a file writes numbers. Unless the mark is `given`, by the user or a 1,234.5, a 1,234 is refused."""
 
     decimal: str = "."
     given: bool = False
@@ -144,7 +144,8 @@ def numbers_of(
         mark: sum(Numbers(mark).parse(cell) is not None for cell in {*marked} - {*unclear}) for mark in ".,"
     }
     if any(votes.values()):
-        return Numbers(max(votes, key=lambda mark: (votes[mark], mark == usual)))
+        groups_thousands = any("," in cell and "." in cell and is_number(cell) for cell in marked)
+        return Numbers(max(votes, key=lambda mark: (votes[mark], mark == usual)), groups_thousands)
     if not unclear:
         return Numbers(usual)
     # Among commas or tabs, 1.234 is how any program writes a fraction, whatever the model saw.

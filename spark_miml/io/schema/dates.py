@@ -21,6 +21,7 @@ import pyarrow.compute as pc
 from spark_miml.io.arrow import to_numpy
 
 ISO = "%Y-%m-%d"
+SERIAL = "Excel"  # days since 30 December 1899, as a spreadsheet saves a date that has lost its format
 
 _SPACE = "[ \xa0\u202f]"
 _OFFSET = r"(?:UTC|GMT)? ?[+-]\d\d?(?::?\d\d)?(?:\[[^\]]*\]| \([^)]*\)| [A-Z]{3,4}\b)?"
@@ -59,10 +60,9 @@ _UNSEPARATED = {
     r"(19|20)\d{6}t\d{6}(z|[+-]\d{4})": ["%Y%m%dT%H%M%S%z"],
 }
 _DAY_IN_DIGITS = r"\d+[/-]\d+|(\d+[./年月년월-] ?){2}\d+[.日일]?"
-_DATE_NAME = re.compile(
-    r"(?<!candi)date|datum|fecha|time|(^|[\W_])(day|dt|dob|month|period|as.?of|cutoff|at|on)($|[\W_])",
-    re.IGNORECASE,
-)
+_DATE_NAME = r"(?<!candi)(?<!to.)date|datum|fecha|timestamp|(^|[\W_])(dt|dob|as.?of|cutoff|at)$|^day$"
+_TIME_NAME = r"date|time|(^|[\W_])(day|dt|month|period|on)($|[\W_])"  # these may also name measurements
+_SERIAL_DAYS = (29_221, 58_440)  # 1980 to 2059
 _CELLS_FOR_SHAPES = 20
 
 
@@ -79,6 +79,9 @@ class Times:
         if self.format == ISO:
             with suppress(pa.ArrowInvalid):
                 return texts.cast(self.arrow)
+        if self.format == SERIAL:
+            seconds = (_serial_days(texts) * 86_400).round().astype("m8[s]")
+            return pa.array(np.datetime64("1899-12-30") + seconds, from_pandas=True).cast(self.arrow)
         times, zones, has_clock = _clock_times(texts, self.format)
         if not getattr(self.arrow, "tz", None):
             fits = to_numpy(pc.equal(zones, ""))
@@ -94,8 +97,25 @@ class Times:
         return pa.array(instants, mask=np.isnat(instants)).cast(self.arrow)
 
 
-def is_date_name(name: str) -> bool:
-    return bool(_DATE_NAME.search(name))
+def names_dates(name: str) -> bool:
+    return bool(re.search(_DATE_NAME, name, re.IGNORECASE))
+
+
+def may_name_dates(name: str) -> bool:
+    return names_dates(name) or bool(re.search(_TIME_NAME, name, re.IGNORECASE))
+
+
+def serial_times(texts: pa.Array) -> Times | None:
+    """If all the texts are numbers that a spreadsheet would show as dates of our era."""
+    days = _serial_days(texts)
+    if not len(days) or not ((_SERIAL_DAYS[0] <= days) & (days <= _SERIAL_DAYS[1])).all():
+        return None
+    return Times(SERIAL, pa.timestamp("us") if (days % 1).any() else pa.date32())
+
+
+def _serial_days(texts: pa.Array) -> np.ndarray:
+    numbers = pc.if_else(pc.match_substring_regex(texts, r"^\d{1,7}([.,]\d+)?$"), texts, None)
+    return to_numpy(pc.replace_substring(numbers, ",", ".").cast(pa.float64()))
 
 
 def are_clocks(texts: pa.Array) -> bool:
@@ -120,7 +140,9 @@ def find_times(texts: pa.Array, given: str | None, named_as_date: bool) -> Times
     formats = [*stated, *(format for day in some for format in _formats_for(day, named_as_date))]
     formats = [format for format in dict.fromkeys(formats) if any(_day(day, format) for day in some)]
     fitting = {format: sum(n for day, n in counts.items() if _day(day, format)) for format in formats}
-    if not formats or 2 * max(fitting.values()) < len(texts):
+    if not formats or 2 * sum(n for day, n in counts.items() if any(_day(day, one) for one in formats)) < len(
+        texts
+    ):
         return None
     allowed = [format for format in formats if {_order(format), _order(given or "")} != {"dm", "md"}]
     most = max(map(fitting.__getitem__, allowed), default=0)

@@ -13,6 +13,7 @@ from spark_miml.errors import InputError
 from spark_miml.io.schema.bag_table import VECTOR
 from spark_miml.io.schema.cells import Numbers, is_numeric, is_text, numbers_of
 from spark_miml.io.schema.columns import ID_NAMES, bare, is_index
+from spark_miml.io.schema.dates import names_dates
 from spark_miml.io.schema.features import ArrayColumn, Features, NumberColumns, RecordColumns, whole_instances
 from spark_miml.io.schema.fields import CLOCK_MARK, ColumnType, cells_of, loose_type, present, saved_decimal
 from spark_miml.io.schema.labels import distinct, holds_flags
@@ -125,11 +126,21 @@ def feature_parser(sample: TableSample, features: Mapping[int, str]) -> Features
             f"{header.path}: only one feature may be an embedding, not"
             f" {listed(map(features.get, embeddings))}."
         )
+    for at in others:
+        if types[at].arrow == pa.string() and names_dates(features[at]) and _has_digits(cells_of(rows, at)):
+            log.warning(
+                f"{header.path}: {features[at]!r} is read as text. If it holds dates, give their"
+                f" {option_name('date_format')}."
+            )
     can_be_records = header.named and not options.numbers_only
     formats = {features[at]: own for at in features if (own := _format(sample, at, types[at], numbers))}
     if len(numeric) == len(features) or not (can_be_records or embeddings):
         return NumberColumns(features, types, numbers, can_be_records and options.strict, formats)
     return RecordColumns(features, types, numbers, sample.sep is not None, embeddings, formats, sample.clocks)
+
+
+def _has_digits(cells: pa.Array) -> bool:
+    return bool(pc.all(pc.match_substring_regex(present(cells), r"\d.*\d\d")).as_py())
 
 
 def _numbers(sample: TableSample, columns: Sequence[int]) -> Numbers:

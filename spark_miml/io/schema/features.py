@@ -44,7 +44,7 @@ class NumberColumns:
     formats: Mapping[str, str] = field(default_factory=dict)
     type = pa.list_(pa.float64())
 
-    def matrix(self, table: pa.Table) -> tuple[np.ndarray, CellFaults]:
+    def parse(self, table: pa.Table) -> tuple[pa.Array, CellFaults]:
         """Of the unusable rows, only the first is named."""
         positions = list(self.names)
         values = np.column_stack(
@@ -57,12 +57,11 @@ class NumberColumns:
             )
         row, feature = divmod(int(bad.argmax()), len(positions))
         at = positions[feature]
-        return values, {
-            row: (at, (self.types[at].amounts or self.numbers).fault(table[at][row].as_py()))
-        } if bad.any() else {}
-
-    def parse(self, table: pa.Table) -> tuple[pa.Array, CellFaults]:
-        values, faults = self.matrix(table)
+        faults = (
+            {row: (at, (self.types[at].amounts or self.numbers).fault(table[at][row].as_py()))}
+            if bad.any()
+            else {}
+        )
         return instance_array([values]), faults
 
     def as_record(self) -> "RecordColumns":

@@ -27,7 +27,7 @@ from spark_miml.io.schema.cells import (
     read_text,
 )
 from spark_miml.io.schema.columns import folded
-from spark_miml.io.schema.dates import ISO, Times, find_times, is_date_name
+from spark_miml.io.schema.dates import ISO, Times, find_times, may_name_dates, names_dates, serial_times
 from spark_miml.io.schema.label_cells import ANSWERS, APPLIES, is_unknown, meaning
 from spark_miml.io.schema.options import ReadOptions, option_name, short_repr
 
@@ -46,7 +46,8 @@ _DECIMAL = r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?"
 _FRACTION = r"[-+]?[\d.,'’ ]*[.,]\d+([eE][-+]?\d+)?"
 _WHOLE = r"-?(0|[1-9]\d{0,17})"
 _DIGIT_CODE = r"0\d+|\d{20,}"  # digits that a number would not give back
-_LETTER_CODE = r"[A-Za-z]+[-_]?\d[\w.-]*|\d{3,}([A-DF-Z]\w*|E|-\d+)"  # V58 and 85123A, but not 12kg or 1E5
+# V58, 85123A and 5A1955Z, but not 12kg, 1E5 or the slip 1O0
+_LETTER_CODE = r"[A-Za-z]+[-_]?\d[\w.-]*|\d{3,}([A-DF-Z]\w*|E|-\d+)|\d+[A-DF-Z][A-Z\d]*\d[A-Z\d]+"
 _NO_DATE = r"0+|0000-00-00.*"  # as SAP and MySQL write a missing date
 _CELLS_JUDGED = 200
 
@@ -191,7 +192,9 @@ def column_type(cells: pa.Array, hints: Hints) -> ColumnType | None:
     wants_times = wanted is not None and pa.types.is_temporal(wanted)
     if wanted == pa.string():
         return ColumnType(wanted)
-    may_be_days = wants_times or (wanted is None and (is_date_name(hints.name) or hints.options.date_format))
+    may_be_days = wants_times or (
+        wanted is None and (may_name_dates(hints.name) or hints.options.date_format)
+    )
     if not is_text(kind) and not (may_be_days and (is_numeric(kind) or pa.types.is_null(kind))):
         return _stored_type(kind, wanted)
     texts = present(cells)
@@ -222,12 +225,15 @@ def _stored_type(kind: pa.DataType, wanted: pa.DataType | None) -> ColumnType | 
 
 def _time_type(texts: pa.Array, hints: Hints, wanted: pa.DataType | None) -> ColumnType | None:
     given = hints.options.date_format or (hints.format or "").partition(CLOCK_MARK)[0]
-    named = wanted is not None or is_date_name(hints.name)
+    named = wanted is not None or may_name_dates(hints.name)
     # A `date_format` such as %y%m%d takes other columns of numbers only if they have its width.
     width = len(datetime(2000, 12, 30).strftime(given))
     may_fit = named or not _matches(texts, _DECIMAL).all() or _matches(texts, rf"\d{{{width}}}").all()
     dated = texts.filter(~_matches(texts, _NO_DATE)) if named else texts
-    if not (times := find_times(dated, given, named) if may_fit else None):
+    times = find_times(dated, given, named) if may_fit else None
+    if not times and (wanted or names_dates(hints.name)) and (times := serial_times(dated)):
+        log.info(f"{hints.path}: the numbers in {hints.name!r} are read as a spreadsheet's dates.")
+    if not times:
         return wanted and ColumnType(wanted, Times(given or ISO, wanted), is_blank=not len(texts))
     if wanted and times.arrow == pa.date32():
         times = replace(times, arrow=wanted)
@@ -254,8 +260,7 @@ def _number_type(texts: pa.Array, hints: Hints) -> ColumnType | None:
         return found
     if hints.type != "number" and hints.finds_codes and _are_codes(texts):
         return None
-    is_whole = not _matches(texts, _FRACTION).any()
-    if hints.type is not None or not (is_whole or _have_one_width(texts)):
+    if hints.type is not None or _has_fractions(texts):
         return ColumnType(pa.float64())
     if not hints.digits_are_numbers:
         return None
@@ -290,8 +295,17 @@ def _are_codes(texts: pa.Array) -> bool:
     has_letters = _matches(texts, _LETTER_CODE).any()
     if not has_letters and not _matches(texts, _DIGIT_CODE).any():
         return False
-    measures = texts.filter(_matches(texts, rf"-\d+|{_FRACTION}"))
+    # -1 and -9 stand for an unknown code.
+    measures = texts.filter(_matches(texts, rf"-\d+|{_FRACTION}") & ~_matches(texts, "-1|-9+"))
     return not len(measures) or bool(has_letters and _have_one_width(measures))
+
+
+def are_measurements(texts: pa.Array) -> bool:
+    return _has_fractions(texts) and bool(_matches(texts, _DECIMAL).all())
+
+
+def _has_fractions(texts: pa.Array) -> bool:
+    return bool(_matches(texts, _FRACTION).any()) and not _have_one_width(texts)
 
 
 def _have_one_width(texts: pa.Array) -> bool:

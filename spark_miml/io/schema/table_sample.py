@@ -10,10 +10,18 @@ import pyarrow.compute as pc
 
 from spark_miml.errors import InputError
 from spark_miml.io.frame import Frame, Tables
-from spark_miml.io.schema.cells import is_text
+from spark_miml.io.schema.cells import is_numeric, is_text
 from spark_miml.io.schema.columns import Header, bare, items_of
 from spark_miml.io.schema.dates import are_clocks, days_of
-from spark_miml.io.schema.fields import CLOCK_MARK, ColumnType, Hints, cells_of, column_type, present
+from spark_miml.io.schema.fields import (
+    CLOCK_MARK,
+    ColumnType,
+    Hints,
+    are_measurements,
+    cells_of,
+    column_type,
+    present,
+)
 from spark_miml.io.schema.options import ReadOptions, option_name
 
 MIXED = {b"mixed": b"1"}  # the metadata of a text column whose file has numbers in it too, as JSON may
@@ -44,7 +52,7 @@ class TableSample:
             self.options,
             self._given_types.get(at),
             self._saved_formats.get(at),
-            digits_are_numbers=self.sep is not None or named or is_mixed,
+            digits_are_numbers=self.sep is not None or named or is_mixed or self._has_only_quoted_numbers,
             finds_codes=self.header.named and not self.options.numbers_only,
         )
 
@@ -111,6 +119,16 @@ class TableSample:
     def _holds_clocks(self, at: int) -> bool:
         cells = cells_of(self.rows, at)
         return (is_text(cells.type) or pa.types.is_time(cells.type)) and are_clocks(present(cells))
+
+    @cached_property
+    def _has_only_quoted_numbers(self) -> bool:
+        """Whether the writer made texts of all values, fractions too, so that digits need not be codes."""
+        if any(is_numeric(kind) for kind in self.rows.schema.types):
+            return False
+        columns = (
+            present(cells_of(self.rows, at)) for at, own in enumerate(self.rows.schema) if is_text(own.type)
+        )
+        return any(map(are_measurements, columns))
 
     @cached_property
     def _order_columns(self) -> list[int]:
