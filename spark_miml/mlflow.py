@@ -1,30 +1,44 @@
 """Saves a classifier as an MLflow model, which scores without Spark or a JVM. Needs the extra `mlflow`.
 
-The model takes a table with the column `bag`. For each row it gives `prediction`, the predicted labels or the
-one class, and `probability`, which maps each label to its probability. It carries a copy of this package and
-no pickle.
+The model takes a table with the column `bag`, and perhaps `cutoff` and the bag's own features. For each row
+it gives `prediction`, the predicted labels or the one class, and `probability`, which maps each label to its
+probability. It carries a copy of this package and no pickle.
 """
 
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from sklearn.pipeline import Pipeline
 
+from spark_miml.core.data.bags import offsets_of, wrong_width
 from spark_miml.core.data.form import Form
-from spark_miml.core.data.schema import BOOLEAN, CATEGORY, NUMBER, TIME
+from spark_miml.core.data.schema import BOOLEAN, CATEGORY, EMBEDDING, NUMBER, TIME, Schema
 from spark_miml.core.rules import label_text
+from spark_miml.errors import InputError
+from spark_miml.io.arrow import lists
+from spark_miml.io.schema.assembly import Assembly
+from spark_miml.io.schema.bag_table import CUTOFF
+from spark_miml.io.schema.cells import is_text
+from spark_miml.io.schema.columns import Header
+from spark_miml.io.schema.fields import CLOCK_MARK
+from spark_miml.io.schema.options import ReadOptions
+from spark_miml.io.schema.table_sample import TableSample
+from spark_miml.io.schema.typed_columns import column_parser
 from spark_miml.io.storage.model_format import SavedStage, load_stage, local_folder, save_stage
 from spark_miml.local.classifier import BagClassifier
 from spark_miml.local.estimator import GlocalEstimator
+from spark_miml.local.frames import values_of
 from spark_miml.local.loading import FittedScaler, applicable_stages, estimator_of, saved_stages
+from spark_miml.local.tables import EventTables
 
 __all__ = ["log_model", "save_model"]
 
@@ -96,13 +110,9 @@ class _Pyfunc:
         return self._estimator
 
     def predict(self, table: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        schema, labels = self.classifier._model.form.schema, self.classifier.classes_
-        times = (
-            [name for name, kind in zip(schema.names, schema.kinds, strict=True) if kind == TIME]
-            if schema
-            else []
-        )
-        bags = [_named_if_records(bag, times) for bag in table["bag"]]
+        if len(table) and all(map(_is_instance, table["bag"])):  # a request that holds one bag alone
+            table = table[:1].assign(bag=[list(table["bag"])])
+        labels, bags = self.classifier.classes_, self._bags(table)
         for scaler in self._scalers:
             bags = scaler.transform(bags)
         chosen, probabilities = self.classifier._predict_with_probabilities(bags)
@@ -113,25 +123,86 @@ class _Pyfunc:
             columns[row, 1] = dict(zip(self._names, values.tolist(), strict=True))
         return pd.DataFrame(columns, table.index, _OUTPUTS)
 
+    def own_columns(self) -> list[str]:
+        """Those that a request may have beside `bag`."""
+        encoder = self.classifier._model.form.encoder
+        return [*encoder.bag_columns, *([CUTOFF] if encoder.schema.event_time else [])] if encoder else []
 
-def _named_if_records(bag: Any, times: list[str]) -> Any:
-    """Instances that come as JSON objects are matched by name. JSON gives the `times` as ISO texts."""
-    if not (isinstance(bag, list | np.ndarray) and len(bag) and isinstance(bag[0], dict)):
-        return bag
-    events = pd.DataFrame(list(bag))
-    for name in events.columns.intersection(times):
-        with suppress(ValueError, TypeError):  # scoring then names the column
-            if pd.api.types.infer_dtype(events[name]) == "string":
-                events[name] = pd.to_datetime(events[name], format="ISO8601", utc=True)
-    return events
+    def _bags(self, table: pd.DataFrame) -> Sequence[Any]:
+        """Instances that come as JSON objects are matched by name."""
+        schema, bags = self.classifier._model.form.schema, list(table["bag"])
+        own = table[[name for name in self.own_columns() if name in table and table[name].notna().any()]]
+        are_records = [
+            isinstance(bag, list | np.ndarray) and all(isinstance(row, dict) for row in bag) for bag in bags
+        ]
+        if not schema or not (all(are_records) or len(own.columns)):
+            return [
+                pd.DataFrame(list(bag)) if named else bag
+                for bag, named in zip(bags, are_records, strict=True)
+            ]
+        rows = [
+            row if named else _as_record(row, schema)
+            for bag, named in zip(bags, are_records, strict=True)
+            for row in bag
+        ]
+        events = pd.DataFrame(rows) if rows else pd.DataFrame(columns=schema.names)
+        assembly = self.classifier._assembly or Assembly()
+        columns = _typed(events.drop(columns=own.columns, errors="ignore"), schema, assembly)
+        records = pa.StructArray.from_arrays(list(columns.values()), list(columns))
+        offsets = offsets_of(list(map(len, bags)))
+        beside = _typed(own, schema, assembly)
+        if CUTOFF in columns and CUTOFF in self.own_columns():
+            beside[CUTOFF] = columns[CUTOFF].take(pa.array(offsets[:-1], mask=np.diff(offsets) == 0))
+        return EventTables(lists(records, offsets), None, beside)
 
 
-def _example_instance(form: Form) -> Any:
-    if not form.schema or form.schema.is_numeric:
-        return [0.0] * form.raw_width
+def _is_instance(cell: Any) -> bool:
+    return isinstance(cell, dict) or (isinstance(cell, list | np.ndarray) and len(cell) > 0 and np.isscalar(cell[0]))
+
+
+def _as_record(numbers: Any, schema: Schema) -> dict[str, Any]:
+    if len(numbers) != schema.instance_width:
+        raise InputError(f"An instance {wrong_width(len(numbers), schema.instance_width)}.")
+    spans = {name: schema.span(at) for at, name in enumerate(schema.names[: schema.instance_columns])}
+    kinds = dict(zip(schema.names, schema.kinds, strict=True))
+    return {
+        name: numbers[span] if kinds[name] == EMBEDDING else numbers[span.start]
+        for name, span in spans.items()
+    }
+
+
+def _typed(table: pd.DataFrame, schema: Schema, assembly: Assembly) -> dict[str, pa.Array]:
+    """The model's columns. JSON gives times as texts, which are read as those of a file are."""
+    kinds = dict(zip(schema.names, schema.kinds, strict=True))
+    types = {name: "timestamp" for name, kind in kinds.items() if kind == TIME}
+    types |= {CUTOFF: "timestamp"} if schema.event_time else {}
+    types |= {name: "number" for name in assembly.formats if kinds.get(name) == NUMBER}
+    clocks = {format.partition(CLOCK_MARK)[2] for format in assembly.formats.values()}
+    wanted = {*kinds, *types, *clocks, assembly.order}
+    columns = {name: values_of(name, table[name]) for name in table.columns if name in wanted}
+    if not columns:
+        return {name: pa.nulls(len(table)) for name in table.columns}
+    options = ReadOptions(model_types=types, model_formats=assembly.formats)
+    sample = TableSample(Header(list(columns), "The request"), pa.table(columns), None, options)
+    for at, (name, values) in enumerate(list(columns.items())):
+        if is_text(values.type) and name in (*types, assembly.order) and kinds.get(name) != CATEGORY:
+            records, faults = column_parser(sample, at).parse(sample.rows)
+            if faults:
+                raise InputError(f"Column {name!r} {min(faults.items())[1][1]}.")
+            columns[name] = records.field(0)
+    return {name: values for name, values in columns.items() if name not in clocks}
+
+
+def _example(form: Form) -> pd.DataFrame:
+    schema = form.schema
+    if not schema or schema.is_numeric:
+        return pd.DataFrame({"bag": [[[0.0] * form.raw_width]]})
     values = {CATEGORY: "text", TIME: "2000-01-01T00:00:00", BOOLEAN: False, NUMBER: 0.0}
-    columns = zip(form.schema.names, form.schema.kinds, form.schema.widths, strict=True)
-    return {name: values.get(kind, [0.0] * width) for name, kind, width in columns}
+    columns = zip(schema.names, schema.kinds, schema.widths, strict=True)
+    example = pd.DataFrame(
+        {"bag": [[{name: values.get(kind, [0.0] * width) for name, kind, width in columns}]]}
+    )
+    return example.assign(**{CUTOFF: "2000-01-02"}) if schema.event_time else example
 
 
 def _load_pyfunc(path: str) -> _Pyfunc:
@@ -142,19 +213,26 @@ def _load_pyfunc(path: str) -> _Pyfunc:
 @contextmanager
 def _pyfunc_arguments(model: Any) -> Iterator[dict[str, Any]]:
     from mlflow.models import ModelSignature
-    from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Map, Schema
+    from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Map
+    from mlflow.types.schema import Schema as Columns
 
     stages = applicable_stages(_stages_of(model))
-    classifier = _Pyfunc(stages).classifier
+    served = _Pyfunc(stages)
+    classifier = served.classifier
     label = DataType[
         {"U": "string", "i": "long", "f": "double", "b": "boolean"}[classifier.classes_.dtype.kind]
     ]
     prediction = label if isinstance(classifier, BagClassifier) else Array(label)
     signature = ModelSignature(
         # For Array(Array(double)), MLflow would refuse whole numbers, and take longer to check a bag than
-        # we take to score it.
-        Schema([ColSpec(Array(AnyType()), "bag")]),
-        Schema([ColSpec(prediction, "prediction"), ColSpec(Map(DataType.double), "probability")]),
+        # we take to score it. For any Array, it would take the bags of a request's `inputs` for one bag.
+        Columns(
+            [
+                ColSpec(AnyType(), "bag"),
+                *(ColSpec(AnyType(), name, required=False) for name in served.own_columns()),
+            ]
+        ),
+        Columns([ColSpec(prediction, "prediction"), ColSpec(Map(DataType.double), "probability")]),
     )
     with tempfile.TemporaryDirectory() as work:
         for number, stage in enumerate(stages):
@@ -169,7 +247,7 @@ def _pyfunc_arguments(model: Any) -> Iterator[dict[str, Any]]:
             "code_paths": [str(package)],
             "pip_requirements": [f"{name}=={version(name)}" for name in _REQUIREMENTS],
             "signature": signature,
-            "input_example": pd.DataFrame({"bag": [[_example_instance(classifier._model.form)]]}),
+            "input_example": _example(classifier._model.form),
         }
 
 

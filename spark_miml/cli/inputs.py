@@ -9,24 +9,24 @@ from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import unquote
 
-from pyspark.errors import AnalysisException, ParseException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 from pyspark.sql.types import StructType
 
-from spark_miml.core.data.schema import CATEGORY
+from spark_miml.core.data.schema import BOOLEAN, CATEGORY, NUMBER, TIME
 from spark_miml.errors import InputError
 from spark_miml.io.formats.detection import WILDCARD
 from spark_miml.io.formats.table import FORMATS
+from spark_miml.io.schema.assembly import Assembly
 from spark_miml.io.schema.fields import type_word
-from spark_miml.io.schema.options import ReadOptions, flag, public_fields
+from spark_miml.io.schema.options import TABLE, ReadOptions, flag, public_fields
 from spark_miml.io.spark.frames import arrow_schema, record_fields
 from spark_miml.io.spark.hadoop import FileSystem
-from spark_miml.io.spark.reader import Source, open_frame, open_path
+from spark_miml.io.spark.reader import Source, catalog_table, open_tables
 from spark_miml.rdd.progress import phase
 
 log = logging.getLogger("spark_miml")
 
-TABLE = "table:"
+_TYPE_WORDS = {NUMBER: "number", BOOLEAN: "boolean", CATEGORY: "text", TIME: "timestamp"}
 _MOST_NAMES = 40
 _UNREADABLE = re.compile(
     r"(?:FAILED_READ_FILE|CANNOT_READ_FILE_FOOTER)[^\n]*? file:? (\S+?)\.?\s|(\S+) is not a Parquet file"
@@ -35,9 +35,28 @@ _UNREADABLE = re.compile(
 )
 
 
+class _Inputs(argparse.Action):
+    """`inputs` lists the paths, and `input` names them all, for messages."""
+
+    def __call__(self, parser: object, args: argparse.Namespace, path: object, flag: object = None) -> None:
+        earlier = getattr(args, "inputs", [])
+        if path in earlier:
+            raise argparse.ArgumentError(self, f"{path} is given twice")
+        args.inputs = [*earlier, path]
+        args.input = ", ".join(args.inputs)
+
+
+def paths_of(args: argparse.Namespace) -> list[str]:
+    return list(getattr(args, "inputs", None) or [args.input])
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--input", metavar="DATA", required=True, help="a file, folder or pattern, or table:NAME"
+        "--input",
+        metavar="DATA",
+        required=True,
+        action=_Inputs,
+        help="a file, folder or pattern, or table:NAME; the rows of several are joined by column name",
     )
     group = parser.add_argument_group(
         "reading",
@@ -52,7 +71,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             group.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=text)
         else:
             kind = "|".join(map(str, choices)) or (
-                "FILE" if name == "labels" else name.rpartition("_")[2].upper()
+                "DATA"
+                if name == "labels"
+                else "TIME"
+                if name == "cutoff"
+                else name.rpartition("_")[2].upper()
             )
             group.add_argument(flag(name), metavar=kind, type=option.metadata["kind"], help=text)
 
@@ -65,18 +88,13 @@ def read(
     **defaults: Any,
 ) -> Source:
     """Read `data` (by default `--input`) as the flags say. The flags win over `defaults`."""
-    data = args.input if data is None else data
+    paths = paths_of(args) if data is None else [data]
     given = {option.name: getattr(args, option.name) for option in public_fields()}
     given = {name: value for name, value in given.items() if value is not None}
     # The order of a subject's bags becomes that of its instances.
     options = ReadOptions(**defaults | given, where=args.where, in_order=in_order or "combine" in given)
-    with phase(spark, f"Reading {data}"):
-        if data.startswith(TABLE):
-            if args.format:
-                raise InputError(f"--format does not apply to {data}.")
-            source = open_frame(catalog_table(spark, data), data, options)
-        else:
-            source = open_path(spark, data, args.format, options)
+    with phase(spark, f"Reading {', '.join(paths)}"):
+        source = open_tables(spark, paths, args.format, options)
     features = source.metadata.feature_names
     if records := record_fields(source.df):
         features = [f"{field.name} ({type_word(field.type)})" for field in arrow_schema(StructType(records))]
@@ -87,25 +105,40 @@ def read(
 
 
 def model_hints(model: Any, first_stage: Any = None) -> dict[str, Any]:
-    """Reader options by which a model's own names settle which columns are features and labels."""
+    """Reader options by which a model settles which columns are features and labels, and their types."""
     taker = first_stage or model
+    assembly = taker._assembly or Assembly()
+    names = taker.featureNames or list(assembly.features)
     hints = {
         "assembly": taker._assembly,
-        "model_features": taker.featureNames or list(taker._assembly.features if taker._assembly else ()),
-        "model_has_classes": model.oneClass,
+        "model_features": names,
+        "model_types": dict.fromkeys(taker.featureNames or (), "number") if len(names) > 1 else {},
+        "model_formats": assembly.formats,
         "model_width": taker.numFeatures,
         "model_first_index": taker.firstIndex,
         "numbers_only": True,
+        "empty_bags": False,
         "model_labels": [str(label) for label in model.labels],
+        "model_has_classes": model.oneClass,
     }
     if encoder := taker._learned.form.encoder:
         schema, own = encoder.schema, encoder.bag_columns
+        words = {
+            name: _TYPE_WORDS[kind]
+            for name, kind in zip(schema.names, schema.kinds, strict=True)
+            if kind in _TYPE_WORDS
+        }
         hints |= {
             "model_features": [name for name in schema.names if name not in own],
             "bag_features": own,
-            "model_texts": [name for at, name in enumerate(schema.names) if schema.kinds[at] == CATEGORY],
+            "model_texts": [name for name, word in words.items() if word == "text"],
+            "model_types": words
+            | {name: "date" for name, word in assembly.features.items() if word == "date"},
             "model_width": sum(schema.widths[: schema.instance_columns]),
-            "numbers_only": False,
+            # A gap among numbers that had none in training is a fault of the file.
+            "numbers_only": assembly.has_columns_of_numbers
+            and not (encoder.has_nulls.any() or schema.bag_columns),
+            "empty_bags": taker._assembly is not None,
         }
     return hints
 
@@ -114,17 +147,6 @@ def abridged(names: Sequence[Any]) -> str:
     """Both ends of a long list, since a column taken by mistake is usually at one of them."""
     half = _MOST_NAMES // 2
     return ", ".join(map(str, names if len(names) <= _MOST_NAMES else [*names[:half], "...", *names[-half:]]))
-
-
-def catalog_table(spark: SparkSession, data: str) -> DataFrame:
-    try:
-        df = spark.table(data.removeprefix(TABLE))
-        df.schema  # noqa: B018 (Spark Connect looks for the table only now)
-    except (AnalysisException, ParseException) as error:
-        if "TABLE_OR_VIEW_NOT_FOUND" in str(error):
-            raise InputError(f"Spark's catalog has no table {data.removeprefix(TABLE)!r}.") from None
-        raise InputError(f"Cannot read {data}: {str(error).strip().splitlines()[0]}") from None
-    return df
 
 
 def require_labels(source: Source, data: str) -> None:
@@ -147,15 +169,13 @@ def refuse_overlap(
     if not output:
         raise InputError("The output path is empty.")
     target = real(output)
-    if (
-        WILDCARD.search(args.input)
-        and not args.input.startswith(TABLE)
-        and _matches(real(args.input), target)
-    ):
-        raise InputError(
-            f"The output {output} would match {args.input}, which this command reads. Choose another."
-        )
-    for path in filter(None, (*_input_paths(spark, args.input), args.labels, *also_read, written)):
+    for pattern in paths_of(args):
+        if WILDCARD.search(pattern) and not pattern.startswith(TABLE) and _matches(real(pattern), target):
+            raise InputError(
+                f"The output {output} would match {pattern}, which this command reads. Choose another."
+            )
+    read = [path for data in (*paths_of(args), args.labels) if data for path in _input_paths(spark, data)]
+    for path in filter(None, (*read, *also_read, written)):
         if target.startswith(source := real(path)) or source.startswith(target):
             use = "also writes" if path == written else "reads"
             raise InputError(

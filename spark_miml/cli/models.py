@@ -25,7 +25,13 @@ def load(spark: SparkSession, path: str, settings: Configuration) -> Any:
     """The model, set to read and write the usual columns, and to stop at a bad bag unless told otherwise."""
     with phase(spark, f"Loading {path}"):
         model = load_model(path)
-    for name in ("idCol", "instanceInfoCol", "handleInvalid", *(f"{output}Col" for output in OUTPUTS)):
+    for name in (
+        "idCol",
+        "cutoffCol",
+        "instanceInfoCol",
+        "handleInvalid",
+        *(f"{output}Col" for output in OUTPUTS),
+    ):
         if model.hasParam(name):
             model.clear(model.getParam(name))
     model.setParams(**{"bagCol" if model.hasParam("bagCol") else "featuresCol": BAG})

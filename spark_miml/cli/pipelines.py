@@ -16,12 +16,13 @@ from spark_miml.core.data.schema import EMBEDDING
 from spark_miml.errors import InputError
 from spark_miml.io.formats.detection import find
 from spark_miml.io.formats.table import identify
-from spark_miml.io.schema.bag_table import BAG, ID, LABELS_COL, UNKNOWN_COL, BagMetadata
+from spark_miml.io.schema.bag_table import BAG, CUTOFF, ID, LABELS_COL, UNKNOWN_COL, BagMetadata
 from spark_miml.io.schema.options import flag, public_fields
-from spark_miml.io.spark.frames import column, literal_path
+from spark_miml.io.schema.row_filter import no_rows
+from spark_miml.io.spark.frames import column, filtered_rows, literal_path
 from spark_miml.io.spark.hadoop import FileSystem
 from spark_miml.io.spark.parquet import read_parquet_files
-from spark_miml.io.spark.reader import Source, filtered_rows
+from spark_miml.io.spark.reader import Source, catalog_table
 from spark_miml.io.storage.chains import StageFolder
 from spark_miml.ml import BagAssembler
 from spark_miml.ml.assembler import CARRIED
@@ -36,6 +37,7 @@ _USUAL_NAMES = {
     "bagCol": BAG,
     "featuresCol": BAG,
     "idCol": ID,
+    "cutoffCol": CUTOFF,
     "labelCol": LABELS_COL,
     "unknownLabelsCol": UNKNOWN_COL,
 }
@@ -50,7 +52,7 @@ def read(spark: SparkSession, args: argparse.Namespace, model: Any, in_order: bo
     if isinstance(first, BagAssembler) and (
         _reader_flags(args) or not _needs_spark(first, stages[1:], model)
     ):
-        options = _in_place_of(first, stages[1:], model) | options
+        options = _in_place_of(first, stages[1:], model, args) | options
         return _from_bags(spark, args, stages[1:], model, last, in_order, options)
     on_bags = [stage for stage in (*stages, model) if _bag_param(stage)]
     if on_bags and on_bags[0] is first:
@@ -83,13 +85,19 @@ def _needs_spark(assembler: BagAssembler, later: Sequence[Any], model: Any) -> b
     return len(assembler.getInputCols() or taker.featureNames or ()) not in (1, taker.numFeatures)
 
 
-def _in_place_of(assembler: BagAssembler, later: Sequence[Any], model: Any) -> dict[str, Any]:
+def _in_place_of(
+    assembler: BagAssembler, later: Sequence[Any], model: Any, args: argparse.Namespace
+) -> dict[str, Any]:
     """The options with which the reader makes the same bags as the stage. It knows more formats."""
     taker = _taker(later, model)
     assembly = assembler._assembly([], assembler.getOrderCol() or None)
     if saved := taker._assembly:  # what only training knew; the stage's params may have changed since
         assembly = replace(saved, **{name: getattr(assembly, name) for name in _FROM_PARAMS})
     options = {"assembly": assembly, "always_sorted": True}
+    if args.cutoff_col is None and args.labels is None and assembler.getCutoff():
+        options["cutoff"] = assembler.getCutoff()
+    if assembler._is_early:
+        options["cutoff_col"] = ""
     if not taker.featureNames and assembler.getInputCols():
         options["model_features"] = assembler.getInputCols()
     return options
@@ -147,8 +155,10 @@ def _from_rows(
     df = _table(
         spark, args, {*ids, last.params.get("idCol", ID), *inputs.model_hints(model).get("model_texts", ())}
     )
-    if args.where and (df := filtered_rows(df, args.where, args.input)) is None:  # type: ignore[assignment]
+    if args.where and (df := filtered_rows(df, args.where)) is None:  # type: ignore[assignment]
         raise InputError(f"The filter {args.where!r} names a column that {args.input} lacks.")
+    if args.where and df.isEmpty():
+        raise no_rows(args.input, args.where)
     for stage in stages:
         if isinstance(stage, BagAssembler):  # new data may have no labels yet
             for param in CARRIED:
@@ -192,7 +202,7 @@ def _reader_flags(args: argparse.Namespace) -> list[str]:
 def _table(spark: SparkSession, args: argparse.Namespace, texts: set[str]) -> DataFrame:
     """In a text file the columns `texts` stay text, so that 007 is not read as 7."""
     if args.input.startswith(inputs.TABLE):
-        return inputs.catalog_table(spark, args.input)
+        return catalog_table(spark, args.input)
     found = find(FileSystem(spark, args.input), args.input)
     format, paths = (
         identify(found, args.format),

@@ -64,6 +64,12 @@ class Frame(Protocol):
 
     def in_file_order(self) -> Frame: ...
 
+    def where(self, condition: str) -> Frame | None:
+        """The rows that pass a condition in SQL; None if it names a column that they lack."""
+
+    def followed_by(self, other: Frame) -> Frame:
+        """With the rows of a frame that has the same schema. It may be in memory even if this is not."""
+
 
 @dataclass(frozen=True)
 class LocalFrame:
@@ -97,11 +103,33 @@ class LocalFrame:
     def in_file_order(self) -> LocalFrame:
         return self
 
+    def where(self, condition: str) -> None:
+        """Only Spark knows SQL."""
+
+    def followed_by(self, other: Frame) -> LocalFrame:
+        assert isinstance(other, LocalFrame)
+        return LocalFrame(pa.concat_tables([self.table, other.table.cast(self.schema)]))
+
 
 def with_place(table: pa.Table, part: tuple[str, int], lines: np.ndarray) -> pa.Table:
     for name, value in zip((FILE, PART), part, strict=True):
         table = table.append_column(name, pa.repeat(value, len(table)))
     return table.append_column(LINE, pa.array(lines, pa.int64()))
+
+
+def fault_at(table: pa.Table, row: int, cause: str) -> LineError:
+    """For a table that ends in the PLACE columns."""
+    file, part, line = (column[row].as_py() for column in table.columns[-len(PLACE) :])
+    return LineError(line, cause, (file, part))
+
+
+def widened(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The table's columns as in `schema`, with nulls for those that it lacks."""
+    names = table.column_names
+    columns = [
+        table[f.name].cast(f.type) if f.name in names else pa.nulls(len(table), f.type) for f in schema
+    ]
+    return pa.table(columns, names=schema.names)
 
 
 def selected(table: pa.Table, columns: Collection[tuple[int, str]]) -> pa.Table:

@@ -2,28 +2,44 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
-from typing import Any
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_miml.errors import InputError
+from spark_miml.io.cases import KEY, Cases, Census, Ids, SpreadCases, empty_bags, joined_schema, side_by_side
 from spark_miml.io.formats import matlab
 from spark_miml.io.formats.detection import InputFiles
-from spark_miml.io.frame import PLACE, Frame, LineError, LocalFrame, Tables, only, with_place
-from spark_miml.io.label_table import LabelTable
-from spark_miml.io.schema.bag_table import ID, LABELS_COL, UNKNOWN_COL, BagTable, spare_name
-from spark_miml.io.schema.cells import TOTAL, read_text
-from spark_miml.io.schema.columns import ID_JOINER, ID_NAMES, LABEL_NAMES, folded, is_index, items_of
+from spark_miml.io.frame import PLACE, Frame, LineError, LocalFrame, fault_at, only, with_place
+from spark_miml.io.label_ids import Key, id_column, key_texts
+from spark_miml.io.label_table import LabelTable, load_label_tables
+from spark_miml.io.schema.assembly import Assembly
+from spark_miml.io.schema.bag_table import (
+    BAG,
+    CUTOFF,
+    ID,
+    LABELS_COL,
+    UNKNOWN_COL,
+    BagMetadata,
+    BagTable,
+    holds_records,
+    spare_name,
+)
+from spark_miml.io.schema.cells import TOTAL, is_text
+from spark_miml.io.schema.columns import LABEL_NAMES, folded, is_index
+from spark_miml.io.schema.feature_choice import info_parser
+from spark_miml.io.schema.features import RecordColumns
 from spark_miml.io.schema.fields import cells_of, whole_column
-from spark_miml.io.schema.gathering import gather
-from spark_miml.io.schema.id_matching import EXAMPLES, BagIds, id_texts, matches, one_to_one
+from spark_miml.io.schema.gathering import bag_numbers, gather
+from spark_miml.io.schema.id_matching import one_to_one
 from spark_miml.io.schema.label_cells import Meaning, meaning
 from spark_miml.io.schema.labels import (
     LABELS,
+    LabelColumns,
     check_labels,
     distinct,
     holds_answers,
@@ -31,7 +47,9 @@ from spark_miml.io.schema.labels import (
     label_columns,
 )
 from spark_miml.io.schema.layout import SUBJECT_ADVICE, subject_column
-from spark_miml.io.schema.options import ReadOptions, listed, option_name
+from spark_miml.io.schema.options import ReadOptions, listed, option_name, short_repr
+from spark_miml.io.schema.table_sample import TableSample
+from spark_miml.io.schema.typed_columns import cutoff_parser, numbers_in, parsed, parsed_cutoffs
 
 log = logging.getLogger("spark_miml")
 
@@ -39,46 +57,65 @@ _NOTES = re.compile("(note|remark|comment)s?")
 
 
 @dataclass(frozen=True)
-class _Key:
-    """Columns of a table that may hold the ids: each row's text, and the texts that name each bag."""
+class _CaseColumns:
+    """How the rows of a label table become cases. Columns go by position."""
 
-    table: LabelTable
-    columns: Sequence[int]
-    texts: Sequence[str]
-    bags: BagIds
-    named: dict[str, list[str]]
+    ids: Sequence[int]
+    from_text: bool
+    labels: LabelColumns | None
+    unknown: LabelColumns | None
+    cutoffs: RecordColumns | None
+    kept: Mapping[str, Callable[[pa.Table], pa.Array]]
+    agreeing: Sequence[tuple[str, str]]
+    union: bool
 
-    @property
-    def name(self) -> str:
-        return ",".join(self.table.header.names[at] for at in self.columns)
+    def parse(self, table: pa.Table) -> pa.Table:
+        """`table` ends in the PLACE columns, and so does the result."""
+        keys = key_texts(table, self.ids, self.from_text) if self.ids else list(map(str, range(len(table))))
+        if "" in keys:
+            raise fault_at(table, keys.index(""), "the bag's id is missing")
+        labels, unknown = pa.nulls(len(table), LABELS), pa.repeat(pa.scalar([], LABELS), len(table))
+        try:
+            if self.labels:
+                labels, unknown = self.labels.parse(table, np.arange(len(table)))
+            if self.unknown:
+                unknown = self.unknown.parse(table, np.arange(len(table)))[0].fill_null([])
+        except LineError as error:
+            raise fault_at(table, error.line, error.cause) from None
+        columns = {KEY: pa.array(keys, pa.string()), LABELS_COL: labels, UNKNOWN_COL: unknown}
+        if self.cutoffs:
+            columns[CUTOFF] = parsed_cutoffs(self.cutoffs, table)
+        columns |= {name: values(table) for name, values in self.kept.items()}
+        return pa.table(columns | dict(zip(PLACE, table.columns[-len(PLACE) :], strict=True)))
 
-    def filtered(self, is_kept: Sequence[bool]) -> "_Key":
-        table = replace(self.table, rows=self.table.rows.filter(is_kept), lines=self.table.lines[is_kept])
-        return replace(self, table=table, texts=list(compress(self.texts, is_kept)))
-
-    def rows(self) -> dict[str, int]:
-        """Each named bag's first row."""
-        row_of = {text: row for row, text in reversed(list(enumerate(self.texts)))}
-        return {bag: row_of[own[0]] for bag, own in self.named.items()}
+    def gathered(self, rows: pa.Table) -> pa.Table:
+        """One row for each case. Without cut-offs, a bag may have a row for each of its labels."""
+        if self.cutoffs:
+            numbers = bag_numbers(rows, [KEY, CUTOFF])
+            if len(repeats := np.flatnonzero(numbers != np.arange(len(rows)))):
+                key, cutoff = (rows[name][repeats[0]].as_py() for name in (KEY, CUTOFF))
+                raise fault_at(rows, repeats[0], f"the id {short_repr(key)} has the cut-off {cutoff} twice")
+            return rows
+        rows = rows.rename_columns([ID, *rows.column_names[1:]])
+        rows = gather(rows, self.union, self.labels.names if self.labels else None, self.agreeing, True)
+        return rows.rename_columns([KEY, *rows.column_names[1:]])
 
 
 def join_labels(
-    bags: BagTable, inputs: InputFiles, tables: Sequence[LabelTable], path: str, options: ReadOptions
+    bags: BagTable, inputs: InputFiles | None, tables: Sequence[LabelTable], path: str, options: ReadOptions
 ) -> BagTable:
-    """`bags` with the labels of a second file, loaded as `tables`. A pass compares the ids."""
+    """`bags` with the labels of a second file, opened as `tables`. A pass compares the ids."""
     if ID not in bags.rows.schema.names:
         raise InputError(
             f"{path} has no ids to join the labels on. Name their column with {option_name('id_col')}."
         )
     count = len(bags.rows.table) if bags.by_position and isinstance(bags.rows, LocalFrame) else None
-    if not tables:
+    if inputs and not tables:
         names, labels, unknown = matlab.read_labels(inputs, options, count)
         bags = replace(bags, metadata=replace(bags.metadata, label_names=sorted(names), labelled=True))
-        return _attached(bags, pa.table({LABELS_COL: labels, UNKNOWN_COL: unknown}), None, options)
-    keys = [
-        _id_column(table, bags.ids or only(bags.rows, [ID]), bags.metadata.id_name, options)
-        for table in tables
-    ]
+        return _in_order(bags, pa.table({LABELS_COL: labels, UNKNOWN_COL: unknown}))
+    ids = bags.ids or only(bags.rows, [ID])
+    keys = [id_column(table, ids, bags.metadata.id_name, options) for table in tables]
     fitting = [key for key in keys if key.named] or keys[:1]
     if len(fitting) > 1:
         raise InputError(
@@ -87,6 +124,9 @@ def join_labels(
         )
     [key] = fitting
     table = key.table
+    if table.whole and inputs and any(texts != [bag] for bag, texts in key.named.items()):
+        # Spark joins ids that are equal. Matching s1.svs to s1 takes all of them in one place.
+        return join_labels(bags, inputs, load_label_tables(inputs, options), path, options)
     if not key.columns and len(table.rows) != count:
         numbers = (
             "" if count is None else f", and its {len(table.rows):,} rows do not match the {count:,} bags"
@@ -94,190 +134,166 @@ def join_labels(
         raise InputError(
             f"{table.header.path} has no column of ids, such as {bags.metadata.id_name!r}{numbers}."
         )
-    text_of = one_to_one(key.named, table.header.path)
     try:
-        bags, rows = _rows_by_id(bags, key, options)
+        return _joined(bags, ids, key, path, options)
     except LineError as error:
-        raise error.within(table.header.path, table.unit) from None
+        raise table.refusal(error) from None
+
+
+def _joined(bags: BagTable, ids: Frame, key: Key, path: str, options: ReadOptions) -> BagTable:
+    text_of = one_to_one(key.named, key.table.header.path)
+    key, columns, metadata = _case_columns(bags, key, options)
+    table, spread = key.table, None
+    rows = columns.parse(with_place(table.rows, ("", 0), table.lines))
+    if table.whole:
+        cases = table.whole.map(lambda tables: map(columns.parse, tables), rows.schema)
+        spread = SpreadCases(cases, columns.gathered)
+        census = spread.census(ids)
+    else:
+        rows, census = columns.gathered(rows).drop_columns(list(PLACE)), Census(bool(key.named))
+        census.see(rows)
+        census.unlisted.add(key.bags.near - key.named.keys())
+        census.unlisted.add(key.bags.examples, key.bags.others)
+        census.stray.add(stray := sorted(set(key.texts).difference(text_of.values())))
+    declared = columns.labels.names if columns.labels else None
+    label_names = sorted(declared or census.labels)
+    check_labels(label_names, table.header.path)
+    bags = replace(bags, metadata=replace(metadata, label_names=label_names, labels_listed=not declared))
     if not key.columns:
-        return _attached(bags, rows.drop_columns(ID), None, options)
-    row_of = {text: row for row, text in enumerate(rows[ID].to_pylist())}
-    _check_ids(key, sorted(row_of.keys() - text_of.values()), path, options)
-    return _attached(
-        bags, rows.drop_columns(ID), {bag: row_of[text] for bag, text in text_of.items()}, options
+        return _in_order(bags, rows.drop_columns(KEY))
+
+    # With cut-offs the table says which bags there are, and a log has other ids too.
+    has_cutoffs = columns.cutoffs is not None or options.cutoff is not None
+    is_left_out = columns.cutoffs is not None or (has_cutoffs and options.unlisted == "error")
+    unlisted: dict[str, list[str] | None] | None = (
+        None if is_left_out else {LABELS_COL: [] if options.unlisted == "none" else None, UNKNOWN_COL: []}
+    )
+    adds_empty = census.stray.count > 0 and _has_all_events(bags, options)
+    _check_ids(key, census, path, options, is_left_out, adds_empty)
+    if spread:
+        joined = spread.joined(bags.rows, unlisted, adds_empty, bool(options.in_order))
+    else:
+        present, bag_of = bags.rows, {text: bag for bag, text in text_of.items()}
+        if adds_empty:
+            empty, ids_of_empty = empty_bags(stray, present.schema)
+            present, bag_of = present.followed_by(LocalFrame(empty)), bag_of | ids_of_empty
+        keys = pa.array([bag_of.get(text, text) for text in rows[KEY].to_pylist()], pa.string())
+        held = Cases(rows.set_column(0, KEY, keys), unlisted)
+        joined = present.map(
+            lambda tables: (part for table in tables for part in held.attached(table)),
+            joined_schema(present.schema, rows.schema),
+        )
+    return BagTable(
+        joined if census.any_unknown else only(joined, set(joined.schema.names) - {UNKNOWN_COL}),
+        bags.metadata,
     )
 
 
-def _attached(
-    bags: BagTable, rows: pa.Table, row_of: Mapping[str, int] | None, options: ReadOptions
-) -> BagTable:
-    """`rows` go to the bags by `row_of`, or else in order."""
+def _has_all_events(bags: BagTable, options: ReadOptions) -> bool:
+    """Whether an id that has no rows is a bag without events. A filter may have left it out on purpose."""
+    assembly = bags.metadata.assembly
+    if not (options.empty_bags and assembly and assembly.ids and not bags.metadata.own_columns):
+        return False
+    if not holds_records(bags.rows.schema.field(BAG).type):
+        return False
+    named = set(bags.metadata.filtered_on or ())
+    return named <= {*assembly.features, assembly.order} or named <= set(assembly.ids)
+
+
+def _in_order(bags: BagTable, rows: pa.Table) -> BagTable:
+    """The bags in memory get one of the `rows` each."""
     if not len(pc.list_flatten(rows[UNKNOWN_COL])):
         rows = rows.drop_columns(UNKNOWN_COL)
-    unlisted: dict[str, Any] = {LABELS_COL: [] if options.unlisted == "none" else None, UNKNOWN_COL: []}
-    rows = pa.concat_tables([rows, pa.Table.from_pylist([unlisted], rows.schema)]).combine_chunks()
-    kept = [field for field in bags.rows.schema if field.name not in (LABELS_COL, UNKNOWN_COL)]
-
-    def attach(tables: Tables) -> Tables:
-        for table in tables:
-            own = (
-                range(len(table))
-                if row_of is None
-                else [row_of.get(i, len(rows) - 1) for i in id_texts(table[ID])]
-            )
-            taken, table = rows.take(pa.array(own, pa.int64())), table.select([field.name for field in kept])
-            yield pa.table([*table.columns, *taken.columns], names=[*table.column_names, *taken.column_names])
-
-    return BagTable(bags.rows.map(attach, pa.schema([*kept, *rows.schema])), bags.metadata)
+    schema = joined_schema(bags.rows.schema, rows.schema)
+    return BagTable(
+        bags.rows.map(lambda tables: (side_by_side(t, rows) for t in tables), schema), bags.metadata
+    )
 
 
-def _check_ids(key: _Key, stray: list[str], path: str, options: ReadOptions) -> None:
-    """Refuse, or warn of, ids on one side only."""
+def _check_ids(
+    key: Key, census: Census, path: str, options: ReadOptions, is_left_out: bool, adds_empty: bool
+) -> None:
+    """Refuse, or tell of, ids on one side only."""
 
-    def counted(count: int, names: list[str]) -> str:
-        return (
-            f"{count:,} ({listed(names[:EXAMPLES])}{', ...' if count > EXAMPLES else ''})"
-            if count
-            else "none"
-        )
+    def counted(ids: Ids) -> str:
+        more = ", ..." if ids.count > len(ids.examples) else ""
+        return f"{ids.count:,} ({listed(ids.examples)}{more})" if ids.count else "none"
 
-    label_path, alone = key.table.header.path, key.bags.near - key.named.keys()
-    unlisted = len(alone) + key.bags.others
+    unlisted, stray = census.unlisted, census.stray
     message = (
-        f"Bags of {path} that {label_path} does not list:"
-        f" {counted(unlisted, sorted({*alone, *key.bags.examples}))}. Ids in its column {key.name!r} that"
-        f" name no bag: {counted(len(stray), stray)}."
+        f"Bags of {path} that {key.table.header.path} does not list{', and are left out' * is_left_out}:"
+        f" {counted(unlisted)}. Ids in its column {key.name!r} that"
+        f" {'have no events, and are empty bags' if adds_empty else 'name no bag'}: {counted(stray)}."
     )
-    if not key.named:
+    if not census.any_match:
         raise InputError(f"No id matches. {message}")
-    if unlisted and options.unlisted == "error":
+    if unlisted.count and options.unlisted == "error" and not is_left_out:
         raise InputError(f"{message} Mend the ids, or set {option_name('unlisted')} to none or unknown.")
-    if unlisted or (stray and not options.where):  # a filter leaves ids without bags on purpose
-        log.log(logging.WARNING if stray else logging.INFO, message)
+    if unlisted.count or (stray.count and not options.where):  # a filter leaves ids without bags on purpose
+        log.log(logging.WARNING if stray.count else logging.INFO, message)
 
 
-def _texts(table: LabelTable, columns: Sequence[int]) -> list[str]:
-    parts = [id_texts(table.rows.column(at)) for at in columns]
-    parts = [list(map(read_text, part)) for part in parts] if table.sep else parts
-    return [ID_JOINER.join(row) if all(row) else "" for row in zip(*parts, strict=True)]
-
-
-def _id_column(table: LabelTable, ids: Frame, id_name: str, options: ReadOptions) -> _Key:
-    """Those that `id_col` names, else the one named as the bags' ids are, else the one that names most bags.
-
-    It has no columns if the table has no ids, so that its rows go by position.
-    """
-    if table.may_have_header:
-        first = table.first_row[:2]
-        is_data = first[0] and matches(first, BagIds.near_to(first, ids).near)
-        table = table if is_data else table.with_header()
-    header = table.header
-    is_one_name = isinstance(options.id_col, str) and header.find(options.id_col) is not None
-    given = [
-        header.find(str(name)) for name in ([options.id_col] if is_one_name else items_of(options.id_col))
-    ]
-    if header.named and given and None not in given:
-        return _keys(table, [[at for at in given if at is not None]], ids)[0]
-    named = header.usual(ID_NAMES) if header.find(id_name) is None else header.find(id_name)
-    if named is not None and (by_name := _keys(table, [[named]], ids)[0]).named:
-        return by_name
-    taken = {*header.many(options.label_cols, "label_cols", lenient=True), header.usual(LABEL_NAMES)}
-    free = [at for at in _scalars(table) if at not in taken] if len(header.names) > 1 else []
-    may_be_flags = free[1:] if len(table.rows) < 3 else free  # two bags may be named 0 and 1
-    free = [at for at in free if at not in may_be_flags or not holds_flags(distinct(table.rows, at))]
-    if not free:
-        return _Key(table, [], list(map(str, table.lines)), BagIds(set(), 0, []), {})
-    keys = _keys(table, [[at] for at in free], ids)
-    # With two columns, the other one holds the labels. With more, row numbers are the last choice.
-    has_choice = len(header.names) > 2
-    best = max(
-        keys, key=lambda one: (len(one.named), has_choice and not is_index(one.name), one.columns == [named])
-    )
-    rows = best.rows()
-    for other in keys if has_choice else []:
-        contradicts = any(rows.get(bag, row) != row for bag, row in other.rows().items())
-        if contradicts and 2 * len(other.named) > len(best.named) and not is_index(other.name):
-            raise InputError(
-                f"{header.path}: the bags' ids may be in"
-                f" {repr(best.name) if best.name else 'the unnamed column'} or in {other.name!r}. Say which"
-                f" with {option_name('id_col')}."
-            )
-    return best
-
-
-def _keys(table: LabelTable, choices: Sequence[Sequence[int]], ids: Frame) -> list[_Key]:
-    """Each choice of columns, matched with the bags' ids in one pass."""
-    if nested := {at for columns in choices for at in columns}.difference(_scalars(table)):
-        kind = table.rows.schema[min(nested)].type
-        raise InputError(f"{table.header.path}: an id must be a text or a number, not {kind}.")
-    texts = [_texts(table, columns) for columns in choices]
-    bags = BagIds.near_to((text for own in texts for text in own), ids)
-    pairs = zip(choices, texts, strict=True)
-    return [_Key(table, columns, own, bags, matches(own, bags.near)) for columns, own in pairs]
-
-
-def _scalars(table: LabelTable) -> list[int]:
-    return [at for at, field in enumerate(table.rows.schema) if not pa.types.is_nested(field.type)]
-
-
-def _rows_by_id(bags: BagTable, key: _Key, options: ReadOptions) -> tuple[BagTable, pa.Table]:
-    """`bags` with what the table tells of them, and a row for each id, with its labels and other columns."""
-    header, metadata = key.table.header, bags.metadata
+def _case_columns(bags: BagTable, key: Key, options: ReadOptions) -> tuple[Key, _CaseColumns, BagMetadata]:
+    """The key without the rows that are no cases, how to read the others, and what they tell of the bags."""
+    header, metadata, cutoff = key.table.header, bags.metadata, key.table.cutoffs(options)
     matched = {text for texts in key.named.values() for text in texts}
     heading = {key.name} - {""}  # tables that were pasted together repeat their header
     is_row = [text in matched or not (TOTAL.fullmatch(text) or text in heading) for text in key.texts]
     is_row[0] &= bool(key.texts[0]) or len(is_row) == 1  # under the header, a row without an id gives units
     key = key.filtered(is_row)
-    others = [at for at, name in enumerate(header.names) if at not in key.columns and not is_index(name)]
+    taken = {*key.columns, cutoff}
+    others = [at for at, name in enumerate(header.names) if at not in taken and not is_index(name)]
     chosen, features, subject = _roles(key, others, options)
 
-    # A row with neither an id nor a label is a note.
-    cells = zip(key.texts, *(key.table.rows.column(at).to_pylist() for at in chosen or features), strict=True)
-    key = key.filtered(
-        [bool(text) or any(meaning(cell) != Meaning.BLANK for cell in row) for text, *row in cells]
-    )
-    table, ids = key.table, key.texts
-    if "" in ids:
-        raise LineError(int(table.lines[ids.index("")]), "the bag's id is missing")
-    bag_count, declared = len(set(ids)), None
-    labels, unknown = pa.nulls(len(ids), LABELS), pa.array([[]] * len(ids), LABELS)
+    def is_note(row: int) -> bool:
+        cells = (key.table.rows.column(at)[row].as_py() for at in chosen or features)
+        return all(meaning(cell) == Meaning.BLANK for cell in cells)
+
+    key = key.filtered([bool(text) or not is_note(row) for row, text in enumerate(key.texts)])
+    table, labels, unknown = key.table, None, None
+    count = len(set(key.texts)) if cutoff is None else len(key.texts)
+    repeats = count < len(key.texts)
     if chosen:
-        parser = label_columns(
-            header, table.rows, chosen, options, bag_count, table.declared, bag_count < len(ids)
-        )
-        (labels, unknown), declared = parser.parse(table.rows, table.lines), parser.names
-    if chosen and declared is None and (at := header.find(UNKNOWN_COL)) is not None:
-        parser = label_columns(
-            header, table.rows, {at: UNKNOWN_COL}, options, row_a_label=bag_count < len(ids)
-        )
-        unknown = parser.parse(table.rows, table.lines)[0].fill_null([])
+        labels = label_columns(header, table.rows, chosen, options, count, table.declared, repeats)
+    if labels and labels.names is None and (at := header.find(UNKNOWN_COL)) is not None:
+        unknown = label_columns(header, table.rows, {at: UNKNOWN_COL}, options, row_a_label=repeats)
         others = [other for other in others if other != at]
 
     travelling = [at for at in others if at not in chosen] if header.named else []
     # A filter may use this table's name for the ids, and a label column may be one that is to be kept.
     at_hand = [at for at in key.columns if not metadata.own_columns and folded(header.names[at]) != ID]
     at_hand += [at for at in map(header.find, options.carried) if at in chosen]
-    kept = _kept_columns(
-        key, {*travelling, *(at_hand if header.named else []), subject}, subject, bags, options
-    )
+    sample = TableSample(header, table.rows, table.sep, options, table.whole)
+    wanted = {*travelling, *(at_hand if header.named else []), subject}
+    kept = _kept_columns(key, sample, wanted, subject, bags)
     names = {at: name for at, (name, _) in kept.items()}
-    rows = pa.table(
-        {ID: pa.array(ids, pa.string()), LABELS_COL: labels, UNKNOWN_COL: unknown, **dict(kept.values())}
+    columns = _CaseColumns(
+        key.columns,
+        table.sep is not None,
+        labels,
+        unknown,
+        None if cutoff is None else cutoff_parser(sample, cutoff),
+        dict(kept.values()),
+        [(names[subject], SUBJECT_ADVICE)] if subject in names and not metadata.subject_name else [],
+        labels is None or labels.names is None or options.instance_labels == "any",
     )
-    subject_name = metadata.subject_name or names.get(subject)
-    agreeing = [(names[subject], SUBJECT_ADVICE)] if subject in names and not metadata.subject_name else []
-    union = declared is None or options.instance_labels == "any"
-    gathered = gather(with_place(rows, ("", 0), table.lines), union, declared, agreeing, True)
-    label_names = sorted(declared or pc.unique(labels.flatten()).to_pylist())
-    check_labels(label_names, header.path)
-    bag_columns = [*metadata.bag_columns, *(names[at] for at in travelling if at in names)]
-    metadata = replace(metadata, label_names=label_names, bag_columns=bag_columns, subject_name=subject_name)
-    metadata = replace(metadata, labelled=bool(chosen))
-    return replace(bags, metadata=metadata), gathered.drop_columns(list(PLACE))
+    assembly = metadata.assembly
+    if cutoff is not None:
+        if assembly and assembly.cutoff:
+            raise InputError(f"Both the bags and {header.path} have cut-offs. Give them in one place.")
+        assembly = replace(assembly or Assembly(), cutoff=header.names[cutoff])
+    metadata = replace(
+        metadata,
+        bag_columns=[*metadata.bag_columns, *(names[at] for at in travelling if at in names)],
+        subject_name=metadata.subject_name or names.get(subject),
+        labelled=bool(chosen),
+        assembly=assembly,
+    )
+    return key, columns, metadata
 
 
 def _roles(
-    key: _Key, others: Sequence[int], options: ReadOptions
+    key: Key, others: Sequence[int], options: ReadOptions
 ) -> tuple[dict[int, str], set[int], int | None]:
     """Among the columns other than the ids: the labels, the bag's own features, and the subject."""
     header, subject = key.table.header, None
@@ -287,31 +303,49 @@ def _roles(
         subject = subject_column(header, free, options, key.table.rows)
     rest = {at: header.names[at] for at in others if at != subject}
     features = rest.keys() & set(map(header.find, options.bag_features))
-    if (
-        not chosen and features and options.model_labels
-    ):  # new bags need their features, and may have no labels
+    free, has_cutoffs = [at for at in rest if at not in features], key.table.cutoffs(options) is not None
+    # A list of new bags or cases need not have labels.
+    if chosen or options.label_cols == "" or (not free and (has_cutoffs or options.model_labels)):
+        return chosen, features, subject
+    if options.model_labels and (features or (has_cutoffs and len(free) > 1)):
         named = {*map(header.find, options.model_labels), header.usual(LABEL_NAMES, rest)}
-        return {at: name for at, name in rest.items() if at in named - features}, features, subject
-    return chosen or _label_columns(key.table, [at for at in rest if at not in features]), features, subject
+        return {at: rest[at] for at in free if at in named}, features, subject
+    return _label_columns(key.table, free), features, subject
 
 
 def _kept_columns(
-    key: _Key, wanted: set[int | None], subject: int | None, bags: BagTable, options: ReadOptions
-) -> dict[int | None, tuple[str, pa.Array]]:
-    """The `wanted` columns in their own types, each under a name that the bags do not use."""
-    table, header = key.table, key.table.header
+    key: Key, sample: TableSample, wanted: set[int | None], subject: int | None, bags: BagTable
+) -> dict[int | None, tuple[str, Callable[[pa.Table], pa.Array]]]:
+    """For each of the `wanted` columns, a name that the bags do not use, and what gives its typed values."""
+    table, header, options = key.table, key.table.header, sample.options
     in_use = set(map(folded, bags.rows.schema.names))
     texts = {subject, *key.columns, *map(header.find, options.model_texts)}
     texts.update(header.many(options.text_cols, "text_cols", lenient=True))
-    kept: dict[int | None, tuple[str, pa.Array]] = {}
+    kept: dict[int | None, tuple[str, Callable[[pa.Table], pa.Array]]] = {}
     for at in sorted(at for at in wanted if at is not None):
-        name = spare_name(header.names[at])
+        name = spare_name(header.names[at], CUTOFF)
         name += "_" * (folded(name) in in_use)
-        values = whole_column(cells_of(table.rows, at), name, header.path, table.sep, options, at in texts)
-        if values is not None and not is_index(name) and folded(name) not in in_use:
-            kept[at] = name, values
-            in_use.add(folded(name))
+        column = partial(_whole_column, at, name, header.path, table.sep, options)
+        if (values := column(at in texts, table.rows)) is None or is_index(name) or folded(name) in in_use:
+            continue
+        if not table.whole:
+            kept[at] = name, partial(_same, values)
+        elif is_text(values.type):
+            kept[at] = name, partial(column, True)
+        else:  # the first rows settle the type
+            kept[at] = name, partial(parsed, info_parser(sample, {at: name}, numbers_in(sample, at)))
+        in_use.add(folded(name))
     return kept
+
+
+def _whole_column(
+    at: int, name: str, path: str, sep: str | None, options: ReadOptions, as_text: bool, table: pa.Table
+) -> pa.Array | None:
+    return whole_column(cells_of(table, at), name, path, sep, options, as_text)
+
+
+def _same(values: pa.Array, table: pa.Table) -> pa.Array:
+    return values
 
 
 def _label_columns(table: LabelTable, free: Sequence[int]) -> dict[int, str]:

@@ -38,8 +38,8 @@ class LocalExecutor:
     def spread(self, table: pa.Table) -> LocalFrame:
         return LocalFrame(table)
 
-    def lines(self, inputs: InputFiles, encoding: str | None, values_per_line: int = 1) -> LocalFrame:
-        return LocalFrame(load_lines(inputs, encoding, False, values_per_line))
+    def lines(self, inputs: InputFiles, encoding: str | None) -> LocalFrame:
+        return LocalFrame(load_lines(inputs, encoding, False))
 
     def files(self, inputs: InputFiles) -> LocalFrame:
         return LocalFrame(

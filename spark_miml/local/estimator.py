@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -17,18 +17,22 @@ from sklearn.utils.validation import check_is_fitted
 
 from spark_miml.core.data.bags import Bags
 from spark_miml.core.data.dataset import Dataset, Limits, Workers
+from spark_miml.core.data.raw import RawBags
+from spark_miml.core.data.schema import NUMBER, Schema
 from spark_miml.core.learners.table import LEARNERS
 from spark_miml.core.model import Model
 from spark_miml.core.params import Settings, spark_name, with_parameters
 from spark_miml.core.state import from_state, to_state
 from spark_miml.errors import InputError
+from spark_miml.io.schema.assembly import ASSEMBLY, Assembly
 from spark_miml.io.storage.migration import upgraded_state
 from spark_miml.io.storage.model_format import FORMAT_VERSION, SavedStage, local_folder, save_stage
-from spark_miml.local.events import are_tables, raw_bags, training_bags
+from spark_miml.local.events import are_tables, gathered_by, need_columns, raw_bags, training_events
 from spark_miml.local.features import are_positions, feature_names_of, packed
 from spark_miml.local.labels import checked_subjects, checked_weights
 from spark_miml.local.messages import own_param_names
 from spark_miml.local.old_pickles import is_old_pickle, upgraded
+from spark_miml.local.tables import as_sequence, subjects_of
 
 STAGE = "MIMLGlocalModel"
 
@@ -75,13 +79,15 @@ class GlocalEstimator(BaseEstimator):
     ) -> Self:
         if isinstance(self.random_state, np.random.RandomState):
             self._drawn_seed = int(self.random_state.randint(2**31))
-        settings, bags = self._settings(), list(bags)
+        settings, bags = self._settings(), as_sequence(bags)
         if bags and len(y) != len(bags):
             raise InputError(f"There are {len(bags)} bags, but Y has {len(y)} rows.")
-        feature_names, weights = feature_names_of(bags), checked_weights(sample_weight, len(y))
-        schema, pieces = (
-            training_bags(bags) if are_tables(bags) else (None, packed(bags, None, feature_names))
+        weights, groups = (
+            checked_weights(sample_weight, len(y)),
+            subjects_of(bags) if groups is None else groups,
         )
+        assembly, schema, pieces = _training_bags(bags)
+        feature_names = schema.names if schema else feature_names_of(bags)
         if weights is not None and not weights.any():
             raise InputError("Every sample_weight is 0.")
         order = sorted(range(len(names)), key=names.__getitem__)  # a model's labels are sorted
@@ -103,6 +109,7 @@ class GlocalEstimator(BaseEstimator):
         state = {
             "featureNames": None if are_positions(feature_names) else feature_names,
             "numberedColumns": are_positions(feature_names),
+            ASSEMBLY: assembly and assembly.to_json(),
             "labelType": label_type,
             "labelSets": not one_class,
             "columnOrder": np.argsort(order).tolist(),
@@ -169,12 +176,16 @@ class GlocalEstimator(BaseEstimator):
     def _workers(self) -> Workers:
         return Workers(_LIMITS, thread_count(self.n_jobs))
 
+    @property
+    def _assembly(self) -> Assembly | None:
+        return Assembly.from_json((self._origin.state or {}).get(ASSEMBLY))
+
     def _pieces(self, bags: Iterable[Any]) -> Iterable[Bags]:
         if not hasattr(self, "classes_"):
             check_is_fitted(self)
-        bags, schema = list(bags), self._model.form.schema
-        if schema and (are_tables(bags) or not schema.is_numeric):
-            return raw_bags(bags, schema, thread_count(self.n_jobs))
+        bags, schema = as_sequence(bags), self._model.form.schema
+        if schema and need_columns(bags, schema, self._assembly):
+            return raw_bags(bags, schema, thread_count(self.n_jobs), self._assembly)
         width, numbered = self._model.form.raw_width, (self._origin.state or {}).get("numberedColumns")
         names = list(map(str, range(width))) if numbered else self.feature_names_
         return packed(bags, width, names, thread_count(self.n_jobs))
@@ -193,6 +204,17 @@ class GlocalEstimator(BaseEstimator):
         return self._decide(scores)[:, self._columns], self._model.task.probabilities(scores)[
             :, self._columns
         ]
+
+
+def _training_bags(bags: Sequence[Any]) -> tuple[Assembly | None, Schema | None, Iterable[Bags]]:
+    if are_tables(bags):
+        return training_events(bags)
+    assembly, names = gathered_by(bags), feature_names_of(bags)
+    pieces = packed(bags, None, names)
+    if not (names and assembly and assembly.has_columns_of_numbers):
+        return assembly, None, pieces
+    schema = assembly.arranging(Schema(names, [NUMBER] * len(names), [1] * len(names)), False)
+    return assembly, schema, (RawBags.of_numbers(schema, piece) for piece in pieces)
 
 
 _SIGNATURE = inspect.Signature(

@@ -1,7 +1,8 @@
-"""Bags that are DataFrames, as the raw bags of an event table."""
+"""Bags that are DataFrames, or arrays with named columns, as the raw bags of an event table."""
 
-import warnings
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,98 +10,199 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_miml.core.data.bags import EMPTY, Bags, offsets_of, slices_within
+from spark_miml.core.data.bags import EMPTY
 from spark_miml.core.data.blocks import BLOCK_BYTES
 from spark_miml.core.data.form import positions_by_name
-from spark_miml.core.data.schema import EMBEDDING, NUMBER, TYPES, Schema, require_kind
+from spark_miml.core.data.raw import RawBags
+from spark_miml.core.data.schema import EMBEDDING, NUMBER, TIME, Schema, require_kind
 from spark_miml.errors import InputError
+from spark_miml.io import event_columns
 from spark_miml.io.arrow import lists, to_numpy
-from spark_miml.io.event_columns import EventColumn, kind_of
-from spark_miml.io.schema.bag_table import usual_width
+from spark_miml.io.event_columns import OF_THE_BAG, EventColumn, kind_of
+from spark_miml.io.schema.assembly import ASSEMBLY, NO_CUTOFF, Assembly, no_time
+from spark_miml.io.schema.bag_table import CUTOFF, usual_width
+from spark_miml.io.schema.times import clock_seconds, is_time, on_the_clock
+from spark_miml.io.schema.typed_columns import refuse_split_times
 from spark_miml.local.features import are_positions, feature_names_of
+from spark_miml.local.frames import Piece, first_filled, pieces_of
+from spark_miml.local.tables import EventTables, note_of
 
 
 def are_tables(bags: Sequence[Any]) -> bool:
     """Whether the bags are DataFrames whose columns have names of their own."""
-    if not bags or not all(isinstance(bag, pd.DataFrame) for bag in bags):
-        return False
-    names = feature_names_of(bags) or []
-    is_matrix = all(map(pd.api.types.is_numeric_dtype, bags[0].dtypes))
+    if isinstance(bags, EventTables) or not bags or not all(isinstance(bag, pd.DataFrame) for bag in bags):
+        return isinstance(bags, EventTables) and len(bags) > 0
+    first = first_filled(bags)
+    names = feature_names_of([first]) or []
+    is_matrix = all(map(pd.api.types.is_numeric_dtype, first.dtypes))
     return not (is_matrix and (are_positions(names) or len(set(names)) < len(names)))
 
 
-def training_bags(bags: Sequence[pd.DataFrame]) -> tuple[Schema, list[Bags]]:
+def gathered_by(bags: Sequence[Any]) -> Assembly | None:
+    """How `read_bags` gathered these bags; None if they were made by hand."""
+    if isinstance(bags, EventTables):
+        return bags.assembly
+    return Assembly.from_json(note_of(bags[0], ASSEMBLY)) if bags else None
+
+
+def training_events(bags: Sequence[pd.DataFrame]) -> tuple[Assembly, Schema, list[RawBags]]:
     """The first bag names the columns, and each column's first values say of what kind it is."""
-    names = feature_names_of(bags) or []
-    for position, bag in enumerate(bags):
+    first, assembly = first_filled(bags), gathered_by(bags) or Assembly()
+    names = feature_names_of([first]) or []
+    for position, bag in enumerate(() if isinstance(bags, EventTables) else bags):
         if bag.shape[1] > len(names):
             positions_by_name(feature_names_of([bag]) or [], names, f"Bag 0 lacks bag {position}'s feature")
-    pieces = list(_columns(bags, names, "the first bag", BLOCK_BYTES))
-    kinds, widths = [], []
-    for j, name in enumerate(names):
-        first = next((piece[j] for _, _, piece in pieces if not pa.types.is_null(piece[j].type)), None)
-        kinds.append(NUMBER if first is None else kind_of(name, first.type) or NUMBER)
-        is_array = kinds[-1] == EMBEDDING
-        widths.append(usual_width(to_numpy(pc.list_value_length(first).drop_null())) or 1 if is_array else 1)
-    schema = Schema(names, kinds, widths)
-    return schema, [_raw(schema, *pieces.pop(0)) for _ in range(len(pieces))]
+    if not names:
+        raise InputError(f"Bag 0 {EMPTY}.")
+    has_cutoffs = CUTOFF in names and not all(map(pd.api.types.is_numeric_dtype, first.dtypes))
+    if assembly.cutoff and not has_cutoffs:
+        raise InputError(f"These bags were cut off, and have lost their column {CUTOFF!r}.")
+    names = [name for name in names if name != CUTOFF or not has_cutoffs]
+    pieces = list(pieces_of(bags, names, has_cutoffs, "the first bag", BLOCK_BYTES))
+    kinds, widths = {}, {}
+    for name in names:
+        values = next((p.columns[name] for p in pieces if not pa.types.is_null(p.columns[name].type)), None)
+        kinds[name] = NUMBER if values is None else kind_of(name, values.type) or NUMBER
+        lengths = pc.list_value_length(values).drop_null() if kinds[name] == EMBEDDING else pa.array([1])
+        widths[name] = usual_width(to_numpy(lengths)) or 1
+
+    def schema_of(events: list[str], own: list[str]) -> Schema:
+        names = [*events, *own]
+        schema = Schema(names, [kinds[name] for name in names], [widths[name] for name in names], len(own))
+        return assembly.arranging(schema, has_cutoffs)
+
+    schema = schema_of(names, [])
+    if schema.event_time:
+        # They must outlast the events, all of which may lie after the cut-off.
+        others = [name for name in names if name != schema.event_time and name not in assembly.features]
+        own = [name for name in others if _is_of_the_bag(name, schema.event_time, pieces)]
+        schema = schema_of([name for name in names if name not in own], own)
+    if not assembly.ids:
+        assembly = _in_own_zone(assembly, pieces)
+    assembly = replace(assembly, cutoff=assembly.cutoff or (CUTOFF if has_cutoffs else None))
+    latest = _latest_cutoff(pieces, assembly.time_zone)
+    return (
+        assembly,
+        schema,
+        [_raw(schema, pieces.pop(0), assembly.time_zone, latest) for _ in range(len(pieces))],
+    )
 
 
-def raw_bags(bags: Sequence[Any], schema: Schema, blocks: int = 1) -> Iterator[Bags]:
+def _is_of_the_bag(name: str, time: str, pieces: Sequence[Piece]) -> bool:
+    """Whether a column is constant in every bag, and is filled in the rows that are no events, if any."""
+    blanks = [piece.columns[name].filter(piece.columns[time].is_null()) for piece in pieces]
+    if sum(map(len, blanks)) and all(values.null_count == len(values) for values in blanks):
+        return False
+    return not any(len(piece.differing(name)) for piece in pieces)
+
+
+def _in_own_zone(assembly: Assembly, pieces: Iterable[Piece]) -> Assembly:
+    zones = (getattr(values.type, "tz", None) for piece in pieces for values in piece.columns.values())
+    return assembly.in_zone(None, next(filter(None, zones), None), None, False)
+
+
+def raw_bags(
+    bags: Sequence[Any], schema: Schema, blocks: int = 1, model: Assembly | None = None
+) -> Iterator[RawBags]:
     """The checked bags, with a model's columns, in pieces of so many blocks."""
-    if not bags:
+    given = gathered_by(bags)
+    for piece, rows in _in_models_order(bags, schema, blocks, model):
+        zone = (
+            model.zone_for(given if given and given.ids else _in_own_zone(Assembly(), [piece]))
+            if model
+            else None
+        )
+        piece = piece if rows is None else piece.taken(rows)
+        yield _raw(schema, piece, zone, _latest_cutoff([piece], zone))
+
+
+def given_positions(bags: Sequence[Any], schema: Schema, model: Assembly | None) -> list[np.ndarray] | None:
+    """For each bag, where the rows that `raw_bags` gives were given; None if it moves none."""
+    if not _order_column(bags, schema, model):
+        return None
+    return [
+        rows[start:stop] - start
+        for piece, rows in _in_models_order(bags, schema, 1, model)
+        if rows is not None
+        for start, stop in zip(piece.offsets[:-1], piece.offsets[1:], strict=True)
+    ]
+
+
+def _order_column(bags: Sequence[Any], schema: Schema, model: Assembly | None) -> str | None:
+    """The model's order column, if it is no feature and these bags have it."""
+    if not (model and model.order and schema.ordered) or schema.sorted_by or not len(bags):
+        return None
+    if model.order in (feature_names_of([first_filled(bags)]) or ()):
+        return model.order
+    if (given := gathered_by(bags)) and given.ids and given.order is None:
+        raise model.unordered()
+    return None
+
+
+def need_columns(bags: Sequence[Any], schema: Schema, model: Assembly | None) -> bool:
+    """Whether `raw_bags` must read these bags. Otherwise they are matrices of the model's numbers."""
+    return are_tables(bags) or not schema.is_numeric or bool(_order_column(bags, schema, model))
+
+
+def _in_models_order(
+    bags: Sequence[Any], schema: Schema, blocks: int, model: Assembly | None
+) -> Iterator[tuple[Piece, np.ndarray | None]]:
+    if not len(bags):
         raise InputError("There are no bags.")
-    for position, bag in enumerate(bags):
-        if not isinstance(bag, pd.DataFrame):
-            named = [name for name, kind in zip(schema.names, schema.kinds, strict=True) if kind != NUMBER]
-            raise InputError(f"Bag {position} must be a DataFrame, with columns such as {named[0]!r}.")
-    return (_raw(schema, *piece) for piece in _columns(bags, schema.names, "the model", blocks * BLOCK_BYTES))
+    order = _order_column(bags, schema, model)
+    if not isinstance(bags, EventTables):
+        bags = [_as_frame(bag, position, schema) for position, bag in enumerate(bags)]
+    first = first_filled(bags)
+    refuse_split_times(model, first.columns)
+    if schema.event_time and (len(first) or isinstance(bags, EventTables)) and CUTOFF not in first.columns:
+        raise InputError(f"{NO_CUTOFF} Give each bag the column {CUTOFF!r}, or read them with cutoff=.")
+    names = list(dict.fromkeys([*schema.names, *([order] if order else [])]))
+    for piece in pieces_of(bags, names, bool(schema.event_time), "the model", blocks * BLOCK_BYTES):
+        yield piece, piece.order_by(order, schema.names) if order else None
 
 
-def _columns(
-    bags: Sequence[pd.DataFrame], names: list[str], owner: str, nbytes: float
-) -> Iterator[tuple[int, np.ndarray, list[pa.Array]]]:
-    """Pieces of the bags: the first one's position, their sizes, and the values of each named column."""
-    sizes = np.array(list(map(len, bags)))
-    if not sizes.all() or not names:
-        raise InputError(f"Bag {sizes.argmin()} {EMPTY}.")
-    first = bags[0].iloc[0] if any(kind == np.dtype(object) for kind in bags[0].dtypes) else ()
-    width = len(names) + sum(len(value) for value in first if isinstance(value, list | np.ndarray))
-    for rows in slices_within(8 * width * sizes, nbytes):
-        runs: list[tuple[np.ndarray, list[pd.DataFrame]]] = []  # of bags that have the same columns
-        for position, bag in enumerate(bags[rows], rows.start):
-            if not runs or not bag.columns.equals(runs[-1][1][0].columns):
-                lacking = f"Bag {position} lacks {owner}'s feature"
-                runs.append((positions_by_name(names, feature_names_of([bag]) or [], lacking), []))
-            runs[-1][1].append(bag)
-        table = _joined([_joined(run).iloc[:, at].set_axis(names, axis=1) for at, run in runs])
-        yield rows.start, sizes[rows], [_values(name, table[name]) for name in names]
+def _as_frame(bag: Any, position: int, schema: Schema) -> pd.DataFrame:
+    if isinstance(bag, pd.DataFrame):
+        return bag
+    if isinstance(bag, np.ndarray) and schema.is_numeric and (names := feature_names_of([bag])):
+        return pd.DataFrame(bag, columns=names)
+    named = [name for name, kind in zip(schema.names, schema.kinds, strict=True) if kind != NUMBER]
+    raise InputError(
+        f"Bag {position} must be a DataFrame, with columns such as {(named or schema.names)[0]!r}."
+    )
 
 
-def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # on columns of nothing but nulls
-        joined = pd.concat(tables, ignore_index=True)
-    categories = [name for name, kind in tables[0].dtypes.items() if isinstance(kind, pd.CategoricalDtype)]
-    return joined.astype(dict.fromkeys(categories, "category")) if categories else joined
+def _cutoffs(piece: Piece, zone: str | None) -> np.ndarray:
+    values = piece.own[CUTOFF]
+    if not (is_time(values.type) or pa.types.is_null(values.type)):
+        raise no_time(CUTOFF, str(values.type))
+    return clock_seconds(values, zone)
 
 
-def _values(name: str, column: pd.Series) -> pa.Array:
-    """A column of nothing but nulls has no type, whatever pandas calls it."""
-    try:
-        array = pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError) as error:
-        raise InputError(f"Column {name!r} must hold values of one type, {TYPES}: {error}") from None
-    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-    return pa.nulls(len(array)) if array.null_count == len(array) else array
+def _latest_cutoff(pieces: Sequence[Piece], zone: str | None) -> float:
+    """It stands in for the cut-off of a bag that has no row to hold one. No event depends on it."""
+    known = [np.fmax.reduce(_cutoffs(piece, zone)) for piece in pieces if CUTOFF in piece.own]
+    return float(np.nan_to_num(np.fmax.reduce([np.nan, *known]), nan=time.time()))
 
 
-def _raw(schema: Schema, start: int, sizes: np.ndarray, columns: list[pa.Array]) -> Bags:
-    for name, kind, values in zip(schema.names, schema.kinds, columns, strict=True):
+def _raw(schema: Schema, piece: Piece, zone: str | None, latest: float) -> RawBags:
+    if schema.is_numeric and not schema.ordered and not piece.sizes.all():
+        raise InputError(f"Bag {piece.start + piece.sizes.argmin()} {EMPTY}.")
+    fields = {"size": pa.array(piece.sizes)}
+    for at, (name, kind) in enumerate(zip(schema.names, schema.kinds, strict=True)):
+        values = piece.own[name] if name in piece.own else piece.columns[name]
         require_kind(name, kind, kind_of(name, values.type), str(values.type))
-    offsets = offsets_of(sizes)
-    fields = [pa.array(sizes), *(lists(values, offsets) for values in columns)]
-    events = EventColumn(pa.StructArray.from_arrays(fields, list(map(str, range(len(fields))))), schema)
+        values = on_the_clock(values, zone) if kind == TIME else values
+        fields |= (
+            {f"{OF_THE_BAG}_{at}": values} if name in piece.own else {str(at): lists(values, piece.offsets)}
+        )
+    if schema.event_time:
+        cutoffs = _cutoffs(piece, zone)
+        fields[event_columns.CUTOFF] = pa.array(
+            np.where(np.isnan(cutoffs) & (piece.sizes == 0), latest, cutoffs)
+        )
+    events = EventColumn(pa.StructArray.from_arrays(list(fields.values()), list(fields)), schema)
     if events.faults:
         row, cause = min(events.faults.items())
-        raise InputError(f"Bag {start + row} {cause}.")
-    return events.take(np.arange(len(sizes)))
+        raise InputError(f"Bag {piece.start + row} {cause}.")
+    return events.take(np.arange(len(piece.sizes)))

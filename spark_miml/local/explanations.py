@@ -1,6 +1,6 @@
 """How both estimators explain their scores, and tell which bags are unusual."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,27 +18,39 @@ from spark_miml.core.outputs.importance import (
 )
 from spark_miml.errors import InputError
 from spark_miml.local.estimator import GlocalEstimator
+from spark_miml.local.events import given_positions
+from spark_miml.local.tables import as_sequence
 
 
 class ExplainingEstimator(GlocalEstimator):
     def instance_scores(self, bags: Iterable[Any]) -> list[np.ndarray]:
         """For each bag, instances × labels: about what each instance would score as a bag of its own."""
-        return [
+        bags = as_sequence(bags)
+        found = [
             scores
             for piece in self._pieces(bags)
             for scores in np.split(
                 self._model.instance_scores(piece, self._workers())[:, self._columns], piece.offsets[1:-1]
             )
         ]
+        if (given := self._given_positions(bags)) is None:
+            return found
+        return [scores[np.argsort(rows)] for scores, rows in zip(found, given, strict=True)]
 
     def explain(self, bags: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
         """Bags × labels: each predicted label's key instance and drop in score; -1 and NaN for the others."""
-        found = []
+        found, bags = [], as_sequence(bags)
         for piece in self._pieces(bags):
             scores = self._model.scores(piece, self._workers())
             found.append(self._model.key_instances(piece, scores, self._decide(scores), self._workers()))
         positions, drops = (np.concatenate(parts)[:, self._columns] for parts in zip(*found, strict=True))
+        for keys, rows in zip(positions, self._given_positions(bags) or (), strict=False):
+            keys[keys >= 0] = rows[keys[keys >= 0]]
         return positions, drops
+
+    def _given_positions(self, bags: Sequence[Any]) -> list[np.ndarray] | None:
+        schema = self._model.form.schema
+        return given_positions(bags, schema, self._assembly) if schema else None
 
     def novelty(self, bags: Iterable[Any]) -> np.ndarray:
         """For each bag, from 0 to 1: the share of held-out training bags that are less unusual."""

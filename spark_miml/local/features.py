@@ -14,6 +14,7 @@ class NamedArray(np.ndarray):
     """An array whose columns have names. Whatever is cut or computed from it has none."""
 
     feature_names: Sequence[str] = ()
+    assembly: str | None = None  # as JSON
 
     def __array_wrap__(self, array: np.ndarray, *_: Any) -> Any:
         return np.asarray(array)[()]
@@ -22,9 +23,9 @@ class NamedArray(np.ndarray):
         return repr(np.asarray(self))
 
 
-def with_feature_names(matrix: Any, names: Sequence[str]) -> Any:
+def with_feature_names(matrix: Any, names: Sequence[str], assembly: str | None = None) -> Any:
     named: Any = matrix.view(NamedArray) if isinstance(matrix, np.ndarray) else matrix
-    named.feature_names = names
+    named.feature_names, named.assembly = names, assembly
     return named
 
 

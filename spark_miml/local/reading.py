@@ -1,9 +1,9 @@
 """Read bags of any format into numpy arrays or DataFrames, without Spark."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,13 @@ import pandas as pd
 import pyarrow as pa
 
 from spark_miml.errors import InputError
-from spark_miml.io.arrow import BagColumn, faults_at_width, label_entries, label_signs, unpack_lists
+from spark_miml.io.arrow import BagColumn, faults_at_width, label_entries, label_signs
 from spark_miml.io.frame import LocalFrame
 from spark_miml.io.local_executor import LocalExecutor
 from spark_miml.io.reading import labelled_bags, open_files
 from spark_miml.io.schema.bag_table import (
     BAG,
+    CUTOFF,
     ID,
     INFO,
     LABELS_COL,
@@ -34,13 +35,14 @@ from spark_miml.io.schema.labels import LABELS, check_label_count
 from spark_miml.io.schema.options import ReadOptions, option_name, short_repr
 from spark_miml.io.schema.subjects import combined
 from spark_miml.local.features import with_feature_names
+from spark_miml.local.tables import EventTables
 
 _MOST_LABEL_ENTRIES = 500_000_000
 
 
 @dataclass(frozen=True)
 class LabelledBags:
-    """n bags in file order.
+    """n bags in file order; with a table of cases, in its order.
 
     `bags[i]` has a row for each instance. `labels` is n×l, with columns in the order of
     `label_names` (sorted): 1 where a label applies, 0 where it does not, NaN where that is unknown. It is
@@ -49,7 +51,7 @@ class LabelledBags:
     """
 
     ids: list[Any]
-    bags: list[Any]
+    bags: Sequence[Any]
     labels: np.ndarray | None
     label_names: list[Any]
     feature_names: list[str] | None
@@ -67,6 +69,9 @@ def read_bags(path: str | os.PathLike[str], format: str | None = None, **options
     `bag_columns`, the other columns of a label file, where there are none. The arrays know their
     features' names, by which a model finds its own.
 
+    With cut-offs, each DataFrame and `bag_columns` have the column `cutoff`. `bags` then makes its DataFrames
+    on demand, and takes a mask or an array of positions as an index.
+
     Parameters
     ----------
     path : a file, a folder or a pattern on this machine.
@@ -83,7 +88,9 @@ def read_bags(path: str | os.PathLike[str], format: str | None = None, **options
     settings, executor, path = ReadOptions.of(options), LocalExecutor(), os.path.expanduser(path)
     if not settings.strict:
         raise InputError(f"{option_name('bad_bags')} is for Spark's stages; arrays cannot hold a bad bag.")
-    found = labelled_bags(partial(open_files, executor, path, format), executor, path, settings)
+    if settings.label_table:
+        raise InputError(f"{settings.labels} is a table of Spark's catalog, which only Spark can read.")
+    found = labelled_bags({path: partial(open_files, executor, path, format)}, executor, settings)
     found = combined(found, path, settings)
     assert isinstance(found.rows, LocalFrame)
     table, metadata = found.rows.table, found.metadata
@@ -93,13 +100,19 @@ def read_bags(path: str | os.PathLike[str], format: str | None = None, **options
     labels, names = _label_matrix(table, metadata, path)
     features = None if metadata.feature_names is None else list(metadata.feature_names)
     own = [name for name in table.column_names if name not in (*STANDARD, SUBJECT, INFO)]
-    own = own if metadata.own_columns else [name for name in own if name in metadata.bag_columns]
+    own = own if metadata.own_columns else [name for name in own if name in (CUTOFF, *metadata.bag_columns)]
+    assembly = metadata.assembly
+    bags: Sequence[Any]
     if holds_records(table[BAG].type):
-        bags = _checked_frames(table[BAG], ids, path)
+        bags = EventTables(_checked_records(table[BAG], ids, path), assembly)
+        if assembly and assembly.cutoff:
+            subjects = table[SUBJECT].combine_chunks() if SUBJECT in table.column_names else None
+            bags = replace(bags, own={CUTOFF: table[CUTOFF].combine_chunks()}, subjects=subjects)
+        else:
+            bags = list(bags)
     else:
-        bags = [
-            with_feature_names(bag, features) if features else bag for bag in _matrices(table[BAG], ids, path)
-        ]
+        bags, noted = _matrices(table[BAG], ids, path), assembly.to_json() if assembly else None
+        bags = [with_feature_names(bag, features, noted) for bag in bags] if features else bags
     return LabelledBags(
         ids,
         bags,
@@ -107,23 +120,16 @@ def read_bags(path: str | os.PathLike[str], format: str | None = None, **options
         names,
         features,
         table[SUBJECT].to_pylist() if SUBJECT in table.column_names else None,
-        _frames(table[INFO]) if INFO in table.column_names else None,
+        list(EventTables(table[INFO].combine_chunks())) if INFO in table.column_names else None,
         table.select(own).to_pandas(ignore_metadata=True) if own else None,
     )
 
 
-def _frames(column: pa.ChunkedArray) -> list[pd.DataFrame]:
-    """Lists of records as DataFrames, which all have the same types."""
-    records, offsets = unpack_lists(column.combine_chunks())
-    rows = pa.table(records.flatten(), [field.name for field in records.type]).to_pandas(date_as_object=False)
-    return [rows.iloc[start:stop].reset_index(drop=True) for start, stop in pairwise(offsets)]
-
-
-def _checked_frames(column: pa.ChunkedArray, ids: list[Any], path: str) -> list[pd.DataFrame]:
-    if faults := record_faults(column.combine_chunks()):
+def _checked_records(column: pa.ChunkedArray, ids: list[Any], path: str) -> pa.Array:
+    if faults := record_faults(records := column.combine_chunks()):
         at, cause = min(faults.items())
         raise InputError(f"{path}: bag {short_repr(ids[at])} {cause}.")
-    return _frames(column)
+    return records
 
 
 def _matrices(column: pa.ChunkedArray, ids: list[Any], path: str) -> list[Any]:

@@ -7,12 +7,12 @@ import pytest
 from spark_miml.core.data import encoder as encoding
 from spark_miml.core.data.dataset import Dataset
 from spark_miml.core.views.statistics import Statistics
-from spark_miml.local.events import raw_bags, training_bags
+from spark_miml.local.events import raw_bags, training_events
 from tests.events.samples import bags_and_labels
 
 
 def fitted(bags):
-    schema, (raw,) = training_bags(bags)
+    _, schema, (raw,) = training_events(bags)
     data = Dataset.of([raw], np.ones((len(bags), 1), np.int8), [0])
     return encoding.fit_encoder(data, schema, 0), raw
 

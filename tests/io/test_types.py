@@ -40,7 +40,7 @@ def saved(format="csv", **columns):
 def events(path, **options):
     """The one bag's fields. The options may be a model's."""
     settings, executor = ReadOptions(label_cols="", **options), LocalExecutor()
-    bags = labelled_bags(lambda own: open_files(executor, path, None, own), executor, path, settings)
+    bags = labelled_bags({path: lambda own: open_files(executor, path, None, own)}, executor, settings)
     return pa.Table.from_struct_array(bags.rows.table["bag"][0].values).to_pydict()
 
 

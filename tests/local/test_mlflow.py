@@ -74,6 +74,8 @@ def test_the_mlflow_model_gives_the_labels_and_probabilities_of_local(model, tmp
     assert served.metadata.get_output_schema().input_names() == list(found.columns)
     whole = served.predict(pd.DataFrame({"bag": [[[1, 2, 3, 4]]]}))["probability"]
     np.testing.assert_allclose(probabilities(whole, "dcba"), model.predict_proba([[[1.0, 2.0, 3.0, 4.0]]]))
+    for request in ({"bag": table(BAGS[:1]).bag[0]}, {"bag": table(BAGS).bag.tolist()}):
+        assert served.predict(request)["probability"][0] == pytest.approx(found["probability"][0])
     with pytest.raises(InputError, match="width"):
         served.predict(table([np.ones((1, 3))]))
 

@@ -63,7 +63,7 @@ class Executor(Protocol):
 
     def spread(self, table: pa.Table) -> Frame: ...
 
-    def lines(self, inputs: InputFiles, encoding: str | None, values_per_line: int = 1) -> Frame:
+    def lines(self, inputs: InputFiles, encoding: str | None) -> Frame:
         """Text files, as `formats.lines` describes."""
 
     def files(self, inputs: InputFiles) -> Frame:

@@ -25,15 +25,13 @@ CHUNK_CHARS = 2 << 20
 _LINES_DECODED_AT_ONCE = 1000
 
 
-def load_lines(
-    inputs: InputFiles, encoding: str | None, in_parts: bool, values_per_line: int = 1
-) -> pa.Table:
+def load_lines(inputs: InputFiles, encoding: str | None, in_parts: bool) -> pa.Table:
     """Whole files, read on this machine. Unless `in_parts`, each is one part."""
     rows: list[tuple[str, int, int, str]] = []
     values = 0
     for file in inputs.files:
         text, before = decode(load(inputs.fs, file), inputs.name_of(file), encoding), 0
-        values += text.count("\n") * values_per_line
+        values += text.count("\n")
         check_values(values, inputs.path)
         for chunk in _chunks(text):
             rows.append((file, before if in_parts else 0, len(rows), chunk.removesuffix("\n")))

@@ -8,17 +8,18 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from spark_miml.core.data.bags import EMPTY, NULL, offsets_of
+from spark_miml.core.data.bags import NULL, offsets_of
 from spark_miml.io.arrow import BagColumn, faults_at_width, lists, owners, to_numpy, unpack_lists
 from spark_miml.io.frame import PLACE, Frame, LocalFrame
 from spark_miml.io.schema.assembly import Assembly
 from spark_miml.io.schema.cells import is_list, is_numeric
 
 ID, BAG, LABELS_COL, UNKNOWN_COL = "id", "bag", "labels", "unknownLabels"
-SUBJECT, INFO = "subject", "instanceInfo"
+SUBJECT, INFO, CUTOFF = "subject", "instanceInfo", "cutoff"
 ORDER, RANK = "_instanceOrder", "_rank"  # each instance's order_col value, and that as a number
 PER_INSTANCE = (BAG, INFO, ORDER, RANK)  # lists with an entry for each instance
 STANDARD = (ID, BAG, LABELS_COL, UNKNOWN_COL)
+TIME_ZONE = "timeZone"  # in the metadata of a Spark timestamp, if its file names its zone
 FEATURE_NAMES, LABEL_NAMES_KEY, FIRST_INDEX = (
     "featureNames",
     "labelNames",
@@ -50,6 +51,7 @@ class BagMetadata:
     first_index: int | None = None  # of index:value rows
     assembly: Assembly | None = None  # if the bags were gathered from rows
     labels_listed: bool = False  # `label_names` are merely those that occur, and had no columns
+    filtered_on: Sequence[str] | None = None  # the columns that the filter names, if the rows have passed it
 
 
 @dataclass(frozen=True)
@@ -133,14 +135,13 @@ def first_fault(bags: pa.Array) -> tuple[int, str] | None:
 
 
 def record_faults(bags: pa.Array) -> dict[int, str]:
-    """For bags of records, the cause for each that is null or empty, or has a null instance."""
+    """For bags of records, the cause for each that is null, or has a null instance."""
     records, offsets = unpack_lists(bags)
     with_null = owners(offsets, np.flatnonzero(to_numpy(records.is_null())))
     faults = dict.fromkeys(with_null.tolist(), f"has an instance that {NULL}")
-    faults |= dict.fromkeys(np.flatnonzero(np.diff(offsets) == 0).tolist(), EMPTY)
     return faults | dict.fromkeys(np.flatnonzero(to_numpy(bags.is_null())).tolist(), NULL)
 
 
-def spare_name(name: str) -> str:
+def spare_name(name: str, *others: str) -> str:
     """A name for a column that is carried along, which cannot be taken for a standard one."""
-    return f"{name}_" if name.lower() in map(str.lower, (*STANDARD, *PER_INSTANCE, *PLACE)) else name
+    return f"{name}_" if name.lower() in map(str.lower, (*STANDARD, *PER_INSTANCE, *PLACE, *others)) else name

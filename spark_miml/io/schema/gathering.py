@@ -22,7 +22,7 @@ from spark_miml.io.schema.bag_table import (
     UNKNOWN_COL,
     is_vector,
 )
-from spark_miml.io.schema.cells import is_list
+from spark_miml.io.schema.cells import Numbers, is_list, is_text
 from spark_miml.io.schema.options import option_name, short_repr
 
 
@@ -49,15 +49,16 @@ def gather(
     names: Sequence[Any] | None,
     agreeing: Collection[tuple[str, str]] = (),
     blank_if_mixed: bool = False,
+    keys: Sequence[str] = (ID,),
 ) -> pa.Table:
-    """One row for each id, in order of first appearance. Gathered rows may be gathered again.
+    """One row for each value of the `keys`, in order of first appearance. They may be gathered again.
 
     The PER_INSTANCE columns hold lists, which are joined. The rows of a bag must agree on the labels, unless
     it is to have their `union`; `names` are the labels, if they are 0/1 values. They must also agree on the
     `agreeing` columns, each given with its advice. Any other column has the value of the bag's first row, or
     with `blank_if_mixed` null where the rows differ.
     """
-    bag_of = _codes(rows[ID])
+    bag_of = bag_numbers(rows, keys)
     firsts = np.unique(bag_of, return_index=True)[1]
     first_of = firsts[bag_of]
 
@@ -80,6 +81,14 @@ def gather(
     return pa.table(columns | _joined_lists(rows, bag_of))
 
 
+def bag_numbers(rows: pa.Table, keys: Sequence[str]) -> np.ndarray:
+    """Rows that agree on the `keys` get equal numbers, from 0 in order of first appearance."""
+    numbers = _codes(rows[keys[0]])
+    for key in keys[1:]:
+        numbers = _codes(pa.chunked_array([numbers.astype(np.int64) * len(rows) + _codes(rows[key])]))
+    return numbers
+
+
 def _codes(column: pa.ChunkedArray) -> np.ndarray:
     """Equal values get equal numbers, from 0 in order of first appearance."""
     values = column.combine_chunks()
@@ -90,7 +99,7 @@ def _codes(column: pa.ChunkedArray) -> np.ndarray:
     return to_numpy(pc.dictionary_encode(values, null_encoding="encode").indices)
 
 
-def _instance_lists(rows: pa.Table) -> tuple[dict[str, pa.Array], np.ndarray]:
+def instance_lists(rows: pa.Table) -> tuple[dict[str, pa.Array], np.ndarray]:
     """The entries of each PER_INSTANCE column, and each row's offsets into them."""
     names = [name for name in PER_INSTANCE if name in rows.column_names]
     unpacked = [unpack_lists(rows[name].combine_chunks()) for name in names]
@@ -99,10 +108,16 @@ def _instance_lists(rows: pa.Table) -> tuple[dict[str, pa.Array], np.ndarray]:
 
 
 def _joined_lists(rows: pa.Table, bag_of: np.ndarray) -> dict[str, pa.Array]:
-    entries, offsets = _instance_lists(rows)
+    entries, offsets = instance_lists(rows)
     order = take_runs(offsets, np.argsort(bag_of, kind="stable"))[0]
     offsets = offsets_of(np.bincount(np.repeat(bag_of, np.diff(offsets)), minlength=bag_of.max() + 1))
     return {name: lists(items.take(order), offsets) for name, items in entries.items()}
+
+
+def order_ranks(values: pa.Array, numbers: Numbers) -> pa.Array:
+    """RANK for the values of an order column: texts that are numbers come first, in the order of those."""
+    ranks = numbers.parse_column(values) if is_text(values.type) else np.zeros(len(values))
+    return pa.array(np.where(np.isnan(ranks), np.inf, ranks), mask=to_numpy(values.is_null()))
 
 
 def sorted_within_bags(bags: pa.Table, time: str | None) -> pa.Table:
@@ -110,7 +125,7 @@ def sorted_within_bags(bags: pa.Table, time: str | None) -> pa.Table:
 
     Nulls come first, as they do when `BagAssembler` sorts in Spark SQL.
     """
-    entries, offsets = _instance_lists(bags)
+    entries, offsets = instance_lists(bags)
     keys = [entries[RANK], entries[ORDER]] if ORDER in entries else [entries[BAG].field(time)] if time else []
     order = np.arange(offsets[-1])
     # Instances that are equal so far form a run. Each key sorts only the runs that are left, and splits them.
@@ -147,6 +162,9 @@ def _scalar_columns(values: pa.Array) -> Iterator[pa.Array]:
 
 def _ranks(values: pa.Array) -> np.ndarray:
     """Equal values have equal ranks, and nulls the lowest."""
+    if values.null_count == len(values):
+        return np.zeros(len(values), np.int64)
+    values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
     ranks = to_numpy(pc.rank(values, tiebreaker="dense")).astype(np.int64)
     return np.where(to_numpy(values.is_null()), -1, ranks)
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 
 from spark_miml.errors import InputError
 from spark_miml.io.arrow import lists, to_numpy
-from spark_miml.io.frame import PLACE, PLACE_FIELDS, Frame, LineError, Tables, only
+from spark_miml.io.frame import PLACE, PLACE_FIELDS, Frame, LineError, Tables, fault_at, only
 from spark_miml.io.schema.bag_table import (
     BAG,
+    CUTOFF,
     ID,
     INFO,
     LABELS_COL,
@@ -22,25 +23,45 @@ from spark_miml.io.schema.bag_table import (
     UNKNOWN_COL,
     BagTable,
 )
-from spark_miml.io.schema.cells import is_text
 from spark_miml.io.schema.columns import ID_JOINER
 from spark_miml.io.schema.features import NumberColumns, PairColumn
 from spark_miml.io.schema.fields import cells_of, clean_texts
-from spark_miml.io.schema.gathering import gather, sorted_within_bags
+from spark_miml.io.schema.gathering import gather, order_ranks, sorted_within_bags
 from spark_miml.io.schema.labels import LABELS, MOST_LABELS, check_labels
 from spark_miml.io.schema.layout import InstanceLayout
 from spark_miml.io.schema.options import ReadOptions, option_name, short_repr
+from spark_miml.io.schema.row_filter import no_rows
+from spark_miml.io.schema.typed_columns import parsed, parsed_cutoffs
 
 log = logging.getLogger("spark_miml")
 
 _GAPS = "_gaps"  # whether a batch lacks some number
+_TO_LEAVE_OUT = f"to leave such rows out, set handleInvalid to skip, or {option_name('bad_bags')} to keep"
 _BATCH_BYTES = 4 << 20  # smaller batches are joined first, since each costs milliseconds
+
+
+@dataclass
+class _Survey:
+    labels: set[str] = field(default_factory=set)
+    any_rows: bool = False
+    any_unknown: bool = False
+    any_gaps: bool = False
 
 
 def read_instances(
     cells: Frame, layout: InstanceLayout, path: str, options: ReadOptions, whole_bags: bool = False
 ) -> BagTable:
     """`cells` ends in the PLACE columns; with `whole_bags`, no bag is in two batches. Raises LineError."""
+    if layout.row_filter and (passing := layout.row_filter.applied(cells)):
+        cells, layout = (
+            passing,
+            replace(
+                layout,
+                metadata=replace(layout.metadata, filtered_on=list(layout.row_filter.columns.values())),
+            ),
+        )
+    if not options.strict:
+        cells = _with_ids(cells, layout, path)
     if isinstance(layout.features, PairColumn):
         pairs = _with_index_range(cells, layout.features, path, options)
         layout = replace(
@@ -49,10 +70,10 @@ def read_instances(
     elif options.num_features is not None or options.first_index is not None:
         raise InputError(f"{path} has no index:value pairs, so num_features and first_index do not apply.")
     strict, union, names = options.strict, options.instance_labels == "any", layout.metadata.label_names
-    agreeing = list(layout.agreeing.items())
+    agreeing, keys = list(layout.agreeing.items()), [ID, CUTOFF] if layout.cutoffs else [ID]
 
     def gathered(tables: Tables) -> Tables:
-        return (gather(table, union, names, agreeing) for table in tables)
+        return (gather(table, union, names, agreeing, keys=keys) for table in tables)
 
     def in_order(tables: Tables) -> Tables:
         time = layout.metadata.assembly.time if layout.metadata.assembly else None
@@ -65,33 +86,37 @@ def read_instances(
             _schema(cells.schema, layout),
         )
 
-    def survey(tables: Tables) -> tuple[set[str], bool, bool]:
-        seen, any_unknown, any_gaps = set[str](), False, False
+    def survey(tables: Tables) -> _Survey:
+        found = _Survey()
         for rows in tables:
-            bags = gather(rows, union, names, agreeing)
-            any_unknown |= len(pc.list_flatten(bags[UNKNOWN_COL])) > 0
-            any_gaps |= pc.any(rows[_GAPS]).as_py()
-            if len(seen) <= MOST_LABELS:
-                seen.update(pc.unique(pc.list_flatten(bags[LABELS_COL])).to_pylist())
-        return seen, any_unknown, any_gaps
+            bags = gather(rows, union, names, agreeing, keys=keys)
+            found.any_rows = True
+            found.any_unknown |= len(pc.list_flatten(bags[UNKNOWN_COL])) > 0
+            found.any_gaps |= pc.any(rows[_GAPS]).as_py()
+            if len(found.labels) <= MOST_LABELS:
+                found.labels.update(pc.unique(pc.list_flatten(bags[LABELS_COL])).to_pylist())
+        return found
 
-    light = only(pieces(layout), (ID, LABELS_COL, UNKNOWN_COL, _GAPS, *layout.agreeing, *PLACE))
+    bags = pieces(layout)
+    light = only(bags, (ID, CUTOFF, LABELS_COL, UNKNOWN_COL, _GAPS, *layout.agreeing, *PLACE))
     can_disagree = (layout.labels or agreeing) and not whole_bags
     surveys = (light.grouped(ID) if can_disagree else light).collect(survey)
-    check_labels(set().union(*(seen for seen, _, _ in surveys)), path)
-    if isinstance(layout.features, NumberColumns) and any(gaps for _, _, gaps in surveys):
+    if not any(found.any_rows for found in surveys):
+        raise no_rows(path, options.where if layout.metadata.filtered_on else None)
+    check_labels(set().union(*(found.labels for found in surveys)), path)
+    if isinstance(layout.features, NumberColumns) and any(found.any_gaps for found in surveys):
         log.warning(
             f"{path}: some numbers are missing, so instances are read as records, which may hold nulls."
         )
         layout = replace(layout, features=layout.features.as_record())
-    bags = pieces(layout)
+        bags = pieces(layout)
     if not whole_bags:
         bags = bags.grouped(ID).map(gathered, bags.schema)
     if layout.order is not None or options.always_sorted:
         bags = bags.map(in_order, bags.schema)
     if options.in_order and not whole_bags:
         bags = bags.in_file_order()
-    dropped = {RANK, _GAPS, *PLACE} | (set() if any(unknown for _, unknown, _ in surveys) else {UNKNOWN_COL})
+    dropped = {_GAPS, *PLACE} | (set() if any(found.any_unknown for found in surveys) else {UNKNOWN_COL})
     ids = cells.map(
         lambda tables: (pa.table({ID: pc.unique(_ids(table, layout))}) for table in _joined(tables)),
         pa.schema([bags.schema.field(ID)]),
@@ -106,7 +131,10 @@ def _schema(cells: pa.Schema, layout: InstanceLayout) -> pa.Schema:
         fields.append((INFO, pa.list_(layout.info.type)))
     fields += [cells.field(at).with_name(name) for at, name in layout.carried.items()]
     if layout.order is not None:
-        fields += [(ORDER, pa.list_(cells.field(layout.order).type)), (RANK, pa.list_(pa.float64()))]
+        order = layout.order_times.type.field(0) if layout.order_times else cells.field(layout.order)
+        fields += [(ORDER, pa.list_(order.type)), (RANK, pa.list_(pa.float64()))]
+    if layout.cutoffs:
+        fields.append(layout.cutoffs.type.field(0).with_name(CUTOFF))
     return pa.schema([*fields, (_GAPS, pa.bool_()), *PLACE_FIELDS])
 
 
@@ -147,17 +175,28 @@ def _column(table: pa.Table, at: int, layout: InstanceLayout) -> pa.Array:
     return clean_texts(cells_of(table, at)) if layout.from_text else cells_of(table, at)
 
 
-def _fault(table: pa.Table, row: int, cause: str) -> LineError:
-    file, part, line = (column[row].as_py() for column in table.columns[-len(PLACE) :])
-    return LineError(line, cause, (file, part))
+def _lacks_id(table: pa.Table, at: int, layout: InstanceLayout) -> np.ndarray:
+    return to_numpy(_column(table, at, layout).is_null(nan_is_null=True))
+
+
+def _with_ids(cells: Frame, layout: InstanceLayout, path: str) -> Frame:
+    """Without the rows that belong to no bag, which a pass counts."""
+
+    def lacking(table: pa.Table) -> np.ndarray:
+        return np.any([_lacks_id(table, at, layout) for at in layout.ids], axis=0)
+
+    if not (count := sum(cells.collect(lambda tables: sum(int(lacking(table).sum()) for table in tables)))):
+        return cells
+    log.warning(f"{path}: rows that have no id, and were left out: {count:,}.")
+    return cells.map(lambda tables: filter(len, (t.filter(~lacking(t)) for t in tables)), cells.schema)
 
 
 def _ids(table: pa.Table, layout: InstanceLayout) -> pa.Array:
     parts: Sequence[pa.Array] = [_column(table, at, layout) for at in layout.ids]
     for at, part in zip(layout.ids, parts, strict=True):
         if (missing := to_numpy(part.is_null(nan_is_null=True))).any():
-            cause = f"the bag's id, in column {layout.names[at]!r}, is missing"
-            raise _fault(table, int(missing.argmax()), cause)
+            cause = f"the bag's id, in column {layout.names[at]!r}, is missing; {_TO_LEAVE_OUT}"
+            raise fault_at(table, int(missing.argmax()), cause)
     if len(parts) == 1:
         return parts[0]
     return pc.binary_join_element_wise(*(part.cast(pa.string()) for part in parts), ID_JOINER)
@@ -172,7 +211,7 @@ def _parse(table: pa.Table, layout: InstanceLayout, strict: bool) -> pa.Table:
             result[name], faults = parser.parse(table)
             if faults and (strict or name == INFO):
                 row, (at, cause) = min(faults.items())
-                raise _fault(
+                raise fault_at(
                     table, row, f"column {layout.names[at]!r} of bag {short_repr(ids[row].as_py())} {cause}"
                 )
     may_lack = isinstance(layout.features, NumberColumns) and layout.features.allows_gaps
@@ -184,14 +223,16 @@ def _parse(table: pa.Table, layout: InstanceLayout, strict: bool) -> pa.Table:
         if layout.unknown:
             unknown = layout.unknown.parse(table, np.arange(len(table)))[0].fill_null([])
     except LineError as error:
-        raise _fault(
+        raise fault_at(
             table, error.line, f"{error.cause} (bag {short_repr(ids[error.line].as_py())})"
         ) from None
     result |= {LABELS_COL: labels, UNKNOWN_COL: unknown}
     if layout.order is not None:
-        order = _column(table, layout.order, layout)
-        rank = layout.features.numbers.parse_column(order) if is_text(order.type) else np.zeros(len(order))
-        result |= {ORDER: order, RANK: pa.array(np.where(np.isnan(rank), np.inf, rank))}
+        times = layout.order_times
+        order = parsed(times, table) if times else _column(table, layout.order, layout)
+        result |= {ORDER: order, RANK: order_ranks(order, layout.features.numbers)}
+    if layout.cutoffs:
+        result[CUTOFF] = parsed_cutoffs(layout.cutoffs, table)
     result |= {
         name: lists(result[name], np.arange(len(table) + 1)) for name in PER_INSTANCE if name in result
     }

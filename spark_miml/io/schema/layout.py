@@ -1,7 +1,6 @@
 """Decide, from a table's first rows and the options, what each of its columns is for."""
 
 import logging
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,9 +9,10 @@ import pyarrow as pa
 
 from spark_miml.errors import InputError
 from spark_miml.io.frame import Frame
-from spark_miml.io.schema.assembly import Assembly, time_among
+from spark_miml.io.schema.assembly import TIME_TYPES, Assembly, time_among
 from spark_miml.io.schema.bag_table import (
     BAG,
+    CUTOFF,
     ID,
     UNKNOWN_COL,
     BagMetadata,
@@ -36,7 +36,9 @@ from spark_miml.io.schema.features import Features, NumberColumns, RecordColumns
 from spark_miml.io.schema.fields import type_word
 from spark_miml.io.schema.labels import LabelColumns, distinct, holds_flags, label_columns
 from spark_miml.io.schema.options import ReadOptions, listed, option_name
+from spark_miml.io.schema.row_filter import RowFilter, columns_in
 from spark_miml.io.schema.table_sample import TableSample
+from spark_miml.io.schema.typed_columns import column_parser, cutoff_column, cutoff_parser, holds_times
 
 log = logging.getLogger("spark_miml")
 
@@ -71,6 +73,9 @@ class InstanceLayout:
     names: Sequence[str]
     ids: Sequence[int]
     order: int | None
+    order_times: RecordColumns | None  # if that column holds dates or times
+    cutoffs: RecordColumns | None
+    row_filter: RowFilter | None
     features: Features
     info: RecordColumns | None
     labels: LabelColumns | None
@@ -141,7 +146,8 @@ def instance_layout(
 ) -> InstanceLayout:
     """`dialect` is None for a table with typed columns. Columns set `aside` are features only on request.
 
-    With `file_ids`, the ids are in a column of `rows` that follows those of the header.
+    With `file_ids`, the ids are in a column of `rows` that follows those of the header. `rows` are the
+    first of the `whole` table.
     """
     path, names, options = header.path, header.names, following(options, header)
     sample = TableSample(header, rows, dialect.sep if dialect else None, options, whole)
@@ -157,8 +163,11 @@ def instance_layout(
         )
     features = {at: name for at, name in features.items() if at not in ignored and at not in ids}
     if options.feature_cols is None and header.named:
-        features = _all_of(header, options.model_features)
-    taken = {*ids, order, *ignored, *info, *features, *chosen}
+        features = _models_features(header, options)
+    cutoff = _cutoffs_among_events(sample, {*ids, order, *ignored, *info, *features, *chosen})
+    order_times = column_parser(sample, order) if order is not None and holds_times(sample, order) else None
+    # A time that orders the bag may also be a feature.
+    taken = {*ids, None if order_times else order, cutoff, *ignored, *info, *features, *chosen}
     free = [at for at in range(len(names)) if at not in taken]
 
     settled = options.label_cols is not None or options.labels is not None or file_ids
@@ -180,15 +189,21 @@ def instance_layout(
     may_be_subject = [at for at in free if at not in marked] + (ids if len(ids) > 1 else [])
     subject = subject_column(header, may_be_subject, options, rows)
 
+    filtered_on = columns_in(options.where, header)
     if options.feature_cols is None and not features:
         named = map(header.find, (*options.carried, *options.labels_elsewhere, *aside))
-        not_features = {*marked, *named, subject, *_filtered_on(header, rows, ids, options.where)}
+        not_features = {
+            *marked,
+            *named,
+            subject,
+            *(at for at in filtered_on if _is_of_the_bag(rows, ids, at)),
+        }
         free = [at for at in free if at not in not_features]
         settled = settled or (labels is not None and labels.names is None)
         features = (
             {len(names) - 1: names[-1]} if dialect and dialect.rest else find_features(sample, free, settled)
         )
-    own = (at for at in map(header.find, options.bag_features) if at is not None and at not in chosen)
+    own = [at for at in map(header.find, options.bag_features) if at is not None and at not in chosen]
     features |= {at: names[at] for at in own}
     parser = feature_parser(sample, features)
     if not header.named:
@@ -196,20 +211,31 @@ def instance_layout(
 
     parts = ids if len(ids) > 1 else []
     kept = {subject, *parts, *map(header.find, options.carried)} - features.keys() | {subject}
-    used = {*ids, *info, *features, *chosen} - kept
-    spare = [(at, spare_name(names[at])) for at in range(len(names)) if at not in used and names[at]]
+    used = {*ids, *info, *features, *chosen} - kept | {cutoff}
+    spare = [(at, spare_name(names[at], CUTOFF)) for at in range(len(names)) if at not in used and names[at]]
     carried = dict(sorted({folded(name): (at, name) for at, name in reversed(spare)}.values()))
     agreeing = {carried[at]: f"Their ids are alike once joined by {ID_JOINER!r}. Rename one." for at in parts}
     if subject is not None:
         agreeing[carried[subject]] = SUBJECT_ADVICE
     types = _feature_types(parser, features)
+    order_name = None if order is None else features.get(order, names[order])
+    times = {at: name for at, name in features.items() if types.get(name) in TIME_TYPES}
+    varying = [name for at, name in times.items() if len(times) > 1 and not _is_of_the_bag(rows, ids, at)]
+    saved_time = options.assembly.time if options.assembly else None
     assembly = Assembly(
         ids=[] if file_ids else [names[at] for at in ids],
-        order=(order_name := None if order is None else features.get(order, names[order])),
-        time=time_among(types, order_name),
+        order=order_name,
+        time=time_among(times.values(), saved_time, order_name, *varying),
         features=types,
+        listed=options.feature_cols is not None,
+        formats={**(order_times.formats if order_times else {}), **getattr(parser, "formats", {})},
         info=list(info.values()),
+        cutoff=None if cutoff is None else names[cutoff],
     )
+    zones = [
+        field.type.tz for field in getattr(parser, "fields", {}).values() if getattr(field.type, "tz", None)
+    ]
+    assembly = assembly.in_zone(options.time_zone, next(iter(zones), None), options.session_zone, bool(zones))
     metadata = BagMetadata(
         feature_names=list(features.values())
         if header.named and isinstance(parser, NumberColumns | RecordColumns)
@@ -224,10 +250,15 @@ def instance_layout(
         assembly=assembly if header.named else None,
     )
     records = info_parser(sample, info, parser.numbers) if info else None
+    # Spark has already filtered a typed table. Labels are lists, and can be filtered on, only in the bags.
+    on_rows = dialect and filtered_on.keys() - set(ids) and not filtered_on.keys() & chosen.keys()
     return InstanceLayout(
         [*names, ID],
         ids,
         order,
+        order_times,
+        None if cutoff is None else cutoff_parser(sample, cutoff),
+        RowFilter.of(str(options.where), sample, {*features, order}) if on_rows else None,
         parser,
         records,
         labels,
@@ -237,6 +268,25 @@ def instance_layout(
         dialect is not None,
         metadata,
     )
+
+
+def _models_features(header: Header, options: ReadOptions) -> dict[int, str]:
+    """A model that was trained on several tables takes the features of the one that this is like."""
+    sources = options.assembly.sources.values() if options.assembly else ()
+    return max((_all_of(header, names) for names in sources or [options.model_features]), key=len)
+
+
+def _cutoffs_among_events(sample: TableSample, taken: Collection[int | None]) -> int | None:
+    """The cut-offs of a table of cases that were joined to their events.
+
+    A column that only has a usual name holds them if it holds times, and the events have another time.
+    """
+    at = cutoff_column(sample.header, sample.options)
+    if at is None or sample.options.cutoff_col is not None:
+        return at
+    others = (other for other in range(len(sample.header.names)) if other != at)
+    is_usual = at not in taken and holds_times(sample, at)
+    return at if is_usual and any(holds_times(sample, other) for other in others) else None
 
 
 def _feature_types(parser: Features, features: Mapping[int, str]) -> dict[str, str]:
@@ -285,12 +335,9 @@ def _first_rows(rows: pa.Table, columns: Sequence[int]) -> pa.Table:
     return rows.take(sorted({key: row for row, key in reversed(list(enumerate(keys)))}.values()))
 
 
-def _filtered_on(header: Header, rows: pa.Table, ids: Sequence[int], where: str | None) -> list[int]:
-    """The columns that a filter names and that describe whole bags, such as `split`."""
-    code = re.sub(r"'[^']*'", "", where or "")
-    words = {folded(word.strip("`")) for word in re.findall(r"`[^`]+`|\w+", code)}
-    named = [at for at, name in enumerate(header.names) if header.named and folded(name) in words]
-    return [at for at in named if len(_first_rows(rows, [*ids, at])) == len(_first_rows(rows, ids))]
+def _is_of_the_bag(rows: pa.Table, ids: Sequence[int], at: int) -> bool:
+    """Whether a column describes whole bags, as `split` does."""
+    return len(_first_rows(rows, [*ids, at])) == len(_first_rows(rows, ids))
 
 
 def _all_of(header: Header, names: Sequence[str]) -> dict[int, str]:

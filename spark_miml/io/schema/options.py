@@ -6,11 +6,15 @@ import codecs
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields
+from datetime import date, timedelta
 from numbers import Integral
 from typing import Any
 
 from spark_miml.errors import InputError, suggestion
 from spark_miml.io.schema.assembly import Assembly
+from spark_miml.io.schema.times import checked_zone, cutoff_time, window_seconds
+
+TABLE = "table:"  # in place of a path, before the name of a table in Spark's catalog
 
 Column = str | int
 Columns = str | int | Sequence[Column]
@@ -40,6 +44,9 @@ class ReadOptions:
         "what a bag that the labels file omits means", choices=("error", "none", "unknown"), default="error"
     )
     sheet: str | None = _option("the sheet of a workbook of labels")
+    cutoff_col: Column | None = _option("the column of the times at which bags are judged; '' for none")
+    cutoff: str | date | None = _option("one such time for all bags; only the events before it count")
+    window: str | timedelta | None = _option("how long before a cut-off events count, such as 365d")
     subject_col: Column | None = _option("the column that names the bag's patient or customer; '' for none")
     combine: str | None = _option("make one bag of each subject's bags", choices=("subject",))
     bags_var: str | None = _option("the variable or array of the bags, in a file that has several")
@@ -70,10 +77,13 @@ class ReadOptions:
     model_width: int | None = None
     model_first_index: int | None = None
     numbers_only: bool = False
+    empty_bags: bool = True  # whether a listed id without events is a bag, which earlier models cannot score
     always_sorted: bool = False  # as `BagAssembler` does, by time and values where there is no order column
-    in_order: bool = True  # whether the bags must come in file order, which costs Spark a sort
+    # Whether the bags must come in file order, which costs Spark a sort. Unset, only those without cut-offs.
+    in_order: bool | None = None
     carried: Sequence[str] = ()
     where: str | None = None
+    session_zone: str | None = None
     labels_elsewhere: Sequence[str] = ()  # the columns of the label file that may hold labels
 
     def __post_init__(self) -> None:
@@ -96,6 +106,15 @@ class ReadOptions:
             isinstance(self.num_features, Integral) and 0 < self.num_features < 2**31
         ):
             raise InputError(f"{option_name('num_features')} must be a whole number from 1 to 2^31 - 1.")
+        if self.time_zone is not None:
+            checked_zone(self.time_zone, option_name("time_zone"))
+        if self.cutoff is not None:
+            object.__setattr__(
+                self, "cutoff", cutoff_time(self.cutoff, option_name("cutoff"), self.date_format)
+            )
+        if self.window is not None:
+            seconds = window_seconds(self.window, option_name("window"))
+            object.__setattr__(self, "window", timedelta(seconds=seconds))
         if self.labels is not None:
             object.__setattr__(self, "labels", os.fspath(self.labels))
         if self.encoding is not None:
@@ -115,6 +134,11 @@ class ReadOptions:
     @property
     def strict(self) -> bool:
         return self.bad_bags == "error"
+
+    @property
+    def label_table(self) -> str | None:
+        """The name in Spark's catalog, if the labels are a table there."""
+        return self.labels.removeprefix(TABLE) if self.labels and self.labels.startswith(TABLE) else None
 
     @property
     def label_file(self) -> str | None:

@@ -28,6 +28,9 @@ def with_subjects(bags: BagTable, path: str, options: ReadOptions) -> BagTable:
     if name is None and options.subject_col not in (None, ""):
         is_id = folded(str(options.subject_col)) == folded(metadata.id_name)
         name = ID if is_id else header.names[header.one(str(options.subject_col), "subject_col")]
+    has_cutoffs = metadata.assembly and metadata.assembly.cutoff
+    if name is None and has_cutoffs and options.subject_col != "" and ID in header.names:
+        name = ID
     other = header.find(SUBJECT)
     if name is None and other is None:
         return bags
@@ -51,6 +54,11 @@ def combined(bags: BagTable, path: str, options: ReadOptions) -> BagTable:
     """
     if options.combine is None:
         return bags
+    assembly = bags.metadata.assembly
+    if assembly and assembly.cutoff:
+        raise InputError(
+            f"{option_name('combine')} does not apply to bags with cut-offs. Make the subject the id."
+        )
     if SUBJECT not in bags.rows.schema.names:
         raise InputError(
             f"{path} has no subjects to combine. Name their column with {option_name('subject_col')}."
@@ -103,5 +111,8 @@ def combined(bags: BagTable, path: str, options: ReadOptions) -> BagTable:
     except LineError as error:
         raise InputError(f"{path}: {error.cause}.") from None
     whole = keyed.grouped(ID).map(gathered, keyed.schema).in_file_order()
+    assembly = assembly and replace(assembly, order=None)  # its values are not compared between bags
     id_name = bags.metadata.subject_name or SUBJECT
-    return BagTable(only(whole, fields.keys() - dropped), replace(bags.metadata, id_name=id_name))
+    return BagTable(
+        only(whole, fields.keys() - dropped), replace(bags.metadata, id_name=id_name, assembly=assembly)
+    )

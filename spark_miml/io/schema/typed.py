@@ -1,6 +1,7 @@
 """Bags from a table with typed columns, whether a row is a bag or an instance."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from spark_miml.errors import InputError
-from spark_miml.io.frame import Frame, LineError, LocalFrame, Tables
-from spark_miml.io.schema.assembly import ASSEMBLY, Assembly
+from spark_miml.io.frame import Frame, LineError, LocalFrame, Tables, only
+from spark_miml.io.schema.assembly import ASSEMBLY, Assembly, time_among
 from spark_miml.io.schema.bag_table import (
     BAG,
+    CUTOFF,
     FEATURE_NAMES,
     FIRST_INDEX,
     ID,
@@ -19,6 +21,7 @@ from spark_miml.io.schema.bag_table import (
     LABEL_NAMES_KEY,
     LABELS_COL,
     SPARK_FIELD,
+    TIME_ZONE,
     UNKNOWN_COL,
     BagMetadata,
     BagTable,
@@ -26,33 +29,93 @@ from spark_miml.io.schema.bag_table import (
     holds_records,
     spare_name,
 )
-from spark_miml.io.schema.cells import is_list
+from spark_miml.io.schema.cells import is_list, is_text
 from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, Header, bare
+from spark_miml.io.schema.features import RecordColumns
 from spark_miml.io.schema.instances import read_instances
 from spark_miml.io.schema.labels import LABELS, LabelColumns, label_columns
 from spark_miml.io.schema.layout import SAMPLE_ROWS, bag_column, instance_layout, subject_column
 from spark_miml.io.schema.options import ReadOptions, option_name, short_repr
+from spark_miml.io.schema.row_filter import RowFilter, columns_in, no_rows
+from spark_miml.io.schema.table_sample import TableSample
+from spark_miml.io.schema.times import is_time
+from spark_miml.io.schema.typed_columns import cutoff_column
+
+_ISO_DATE = "%Y-%m-%d"  # such texts compare as their dates do
 
 
 def read_typed(table: TypedTable, path: str, options: ReadOptions) -> BagTable:
-    rows = table.rows
-    header = Header(rows.schema.names, path)
+    header = Header(table.rows.schema.names, path)
+    named = list(columns_in(options.where, header).values())
     try:
-        if (bag := bag_column(header, rows.schema, options)) is not None:
-            return _read_bags(table, header, bag, options)
-        layout = instance_layout(header, _sample(rows, path), options, aside=table.aside, whole=rows)
-        if names := table.declared.get(FEATURE_NAMES) if layout.metadata.feature_names is None else None:
-            layout = replace(layout, metadata=replace(layout.metadata, feature_names=names))
-        return read_instances(rows.numbered(), layout, path, options)
+        if (bag := bag_column(header, table.rows.schema, options)) is not None:
+            passing = table.rows.where(options.where) if options.where else None
+            bags = _read_bags(replace(table, rows=passing or table.rows), header, bag, options)
+            if passing and not len(only(passing, header.names[:1]).head(1)):
+                raise no_rows(path, options.where)
+            return replace(bags, metadata=replace(bags.metadata, filtered_on=named if passing else None))
+        return _read_instances(table, header, options)
     except LineError as error:
-        counted = isinstance(rows, LocalFrame)  # Spark does not know a row's number
+        counted = isinstance(table.rows, LocalFrame)  # Spark does not know a row's number
         raise error.located(path, lambda place: (path, f"row {place[2]}" if counted else "")) from None
 
 
-def _sample(rows: Frame, path: str) -> pa.Table:
+def _read_instances(table: TypedTable, header: Header, options: ReadOptions) -> BagTable:
+    passing = _passing(table.rows, header, options)
+    rows = passing or table.rows
     if not len(sample := rows.head(SAMPLE_ROWS)):
-        raise InputError(f"{path} has no rows.")
-    return sample
+        raise no_rows(header.path, options.where if passing else None)
+    layout = instance_layout(header, sample, options, aside=table.aside, whole=rows)
+    metadata = layout.metadata
+    assert metadata.assembly
+    features = [
+        rows.schema.field(at) for at in map(header.find, metadata.assembly.features) if at is not None
+    ]
+    metadata = replace(
+        metadata,
+        feature_names=metadata.feature_names or table.declared.get(FEATURE_NAMES) or None,
+        assembly=_in_zone_of(features, table, metadata.assembly, options) or metadata.assembly,
+        filtered_on=list(columns_in(options.where, header).values()) if passing else None,
+    )
+    return read_instances(rows.numbered(), replace(layout, metadata=metadata), header.path, options)
+
+
+def _passing(rows: Frame, header: Header, options: ReadOptions) -> Frame | None:
+    """Spark filters the table as it is stored, and so prunes partitions, unless it would compare texts."""
+    if not options.where or (passing := rows.where(options.where)) is None:
+        return None
+    texts = [at for at in columns_in(options.where, header) if is_text(rows.schema.field(at).type)]
+    if not texts or not len(first := rows.head(SAMPLE_ROWS)):
+        return passing
+    row_filter = RowFilter.of(options.where, TableSample(header, first, None, options, rows))
+    if all(
+        set(parser.formats.values()) <= {_ISO_DATE} and _is_date(parser)
+        for parser in row_filter.parsers.values()
+    ):
+        return passing
+    typed = row_filter.applied(rows.numbered())
+    assert typed
+    typed.collect(lambda tables: sum(map(len, tables)))  # raises the first fault, with its cause
+    return typed.select(list(enumerate(header.names)))
+
+
+def _is_date(parser: RecordColumns) -> bool:
+    return bool(pa.types.is_date(parser.type.field(0).type))
+
+
+def _in_zone_of(
+    features: Sequence[pa.Field], table: TypedTable, assembly: Assembly, options: ReadOptions
+) -> Assembly | None:
+    """With the zone of the first timestamp that has one. Spark shows each in its session's, not its own."""
+    if (zoned := next((field for field in features if getattr(field.type, "tz", None)), None)) is None:
+        return None
+    own = zoned.type.tz if isinstance(table.rows, LocalFrame) else _noted(zoned).get(TIME_ZONE)
+    return assembly.in_zone(options.time_zone, own, options.session_zone, True)
+
+
+def _noted(field: pa.Field) -> dict[str, Any]:
+    """The metadata that the column has in Spark."""
+    return dict(json.loads((field.metadata or {}).get(SPARK_FIELD, "{}")).get("metadata", {}))
 
 
 def _read_bags(table: TypedTable, header: Header, bag: int, options: ReadOptions) -> BagTable:
@@ -71,6 +134,14 @@ def _read_bags(table: TypedTable, header: Header, bag: int, options: ReadOptions
     roles = {bag: BAG} if id_at is None else {id_at: ID, bag: BAG}
     if (info := header.find(INFO)) in free and holds_records(schema[info].type):
         roles[info] = INFO
+    cutoff = cutoff_column(header, options)
+    if (
+        holds_records(schema[bag].type)
+        and cutoff is not None
+        and cutoff in free
+        and is_time(schema[cutoff].type)
+    ):
+        roles[cutoff] = CUTOFF
     chosen = {} if options.labels else header.many(options.label_cols, "label_cols")
     if (
         not options.labels
@@ -80,7 +151,7 @@ def _read_bags(table: TypedTable, header: Header, bag: int, options: ReadOptions
         chosen = {at: header.names[at]}
     declared = dict(table.declared)
     for at in (bag, *chosen):
-        declared |= json.loads((schema[at].metadata or {}).get(SPARK_FIELD, "{}")).get("metadata", {})
+        declared |= _noted(schema[at])
 
     parser = _label_parser(rows, header, chosen, options, declared.get(LABEL_NAMES_KEY) or [])
     if chosen and not parser:
@@ -94,10 +165,21 @@ def _read_bags(table: TypedTable, header: Header, bag: int, options: ReadOptions
             )
         roles[unknown] = UNKNOWN_COL
     used = {*roles, *chosen.keys() - set(map(header.find, options.carried))}
-    kept = roles | {at: spare_name(header.names[at]) for at in free if at not in used}
+    kept = roles | {at: spare_name(header.names[at], *roles.values()) for at in free if at not in used}
     scalars = [at for at in free if at not in used and not pa.types.is_nested(schema[at].type)]
     subject = subject_column(header, [at for at in scalars if schema[at].type != pa.bool_()], options)
     records = holds_records(schema[bag].type)
+    assembly = Assembly.from_json(declared.get(ASSEMBLY))
+    if records:
+        fields = list(schema[bag].type.value_type)
+        if assembly is None:
+            times = [field.name for field in fields if is_time(field.type)]
+            assembly = Assembly(time=time_among(times)).in_zone(None, None, options.session_zone, False)
+            assembly = _in_zone_of(fields, table, assembly, options) or assembly
+        assembly = assembly.in_zone(options.time_zone, None, None, False) if options.time_zone else assembly
+        assembly = replace(
+            assembly, cutoff=next((header.names[at] for at in roles if roles[at] == CUTOFF), None)
+        )
     metadata = BagMetadata(
         [item.name for item in schema[bag].type.value_type] if records else declared.get(FEATURE_NAMES),
         (parser.names and sorted(parser.names)) if parser else declared.get(LABEL_NAMES_KEY),
@@ -105,7 +187,7 @@ def _read_bags(table: TypedTable, header: Header, bag: int, options: ReadOptions
         own_columns=True,
         subject_name=None if subject is None else kept.get(subject),
         first_index=declared.get(FIRST_INDEX),
-        assembly=Assembly.from_json(declared.get(ASSEMBLY)),
+        assembly=assembly,
     )
     return BagTable(
         _with_parsed_labels(rows, kept, list(chosen), parser) if parser else rows.select(kept.items()),

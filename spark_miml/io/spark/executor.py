@@ -17,11 +17,12 @@ from spark_miml.errors import InputError
 from spark_miml.io.formats.detection import InputFiles, is_hidden, load_head
 from spark_miml.io.formats.lines import DATA, load_lines
 from spark_miml.io.formats.text import decode, encoding_of
-from spark_miml.io.frame import FILE, LINE, PART, PLACE, LineError, Tables, selected
+from spark_miml.io.frame import FILE, LINE, PART, PLACE, Frame, LineError, LocalFrame, Tables, selected
 from spark_miml.io.spark.frames import (
     Batches,
     arrow_schema,
     by_position,
+    filtered_rows,
     per_partition,
     spark_schema,
     to_spark,
@@ -99,7 +100,28 @@ class SparkFrame:
         )
 
     def grouped(self, key: str) -> SparkFrame:
-        """An error in the steps so far crosses the shuffle as a row whose key is null, which sorts first."""
+        """An error has a null key, which sorts first."""
+        shuffled = SparkFrame.of(self._with_errors().repartition(key).sortWithinPartitions(key, *PLACE))
+        return shuffled.map(lambda tables: _whole_groups(_raising(tables), key), self.schema)
+
+    def in_file_order(self) -> SparkFrame:
+        return SparkFrame.of(self.df.orderBy(*PLACE))
+
+    def where(self, condition: str) -> SparkFrame | None:
+        if self.work is None:
+            rows = filtered_rows(self.source, condition)
+            return None if rows is None else SparkFrame.of(rows)
+        rows = filtered_rows(self._with_errors(), condition, F.col(_ERROR).isNotNull())
+        return None if rows is None else SparkFrame.of(rows).map(_raising, self.schema)
+
+    def followed_by(self, other: Frame) -> SparkFrame:
+        if isinstance(other, LocalFrame):
+            other = SparkFrame.of(to_spark(self.source.sparkSession, other.table)).map(iter, self.schema)
+        assert isinstance(other, SparkFrame)
+        return SparkFrame.of(self._with_errors().union(other._with_errors())).map(_raising, self.schema)
+
+    def _with_errors(self) -> DataFrame:
+        """The rows, for steps in Spark. An error so far passes through those as a row, up to `_raising`."""
         (source, tables_of), schema = self._input(), self.schema
 
         def with_errors(batches: Batches) -> Batches:
@@ -114,12 +136,7 @@ class SparkFrame:
                     [*blanks, pa.array([pickle.dumps(error)])], names=[*schema.names, _ERROR]
                 )
 
-        rows = source.mapInArrow(with_errors, spark_schema(schema.append(pa.field(_ERROR, pa.binary()))))
-        shuffled = SparkFrame.of(rows.repartition(key).sortWithinPartitions(key, *PLACE))
-        return shuffled.map(lambda tables: _whole_groups(tables, key), schema)
-
-    def in_file_order(self) -> SparkFrame:
-        return SparkFrame.of(self.df.orderBy(*PLACE))
+        return source.mapInArrow(with_errors, spark_schema(schema.append(pa.field(_ERROR, pa.binary()))))
 
     def _input(self) -> tuple[DataFrame, Callable[[Batches], Tables]]:
         """`source` as mapInArrow takes it, and what turns its batches into this frame's."""
@@ -131,12 +148,17 @@ class SparkFrame:
         )
 
 
+def _raising(tables: Tables) -> Tables:
+    for table in tables:
+        if errors := table[_ERROR].drop_null().to_pylist():
+            raise min(map(pickle.loads, errors), key=lambda error: error.place)
+        yield table
+
+
 def _whole_groups(tables: Tables, key: str) -> Tables:
     """Sorted batches, cut again so that no key is in two of them."""
     held: list[pa.Table] = []
     for table in tables:
-        if errors := table[_ERROR].drop_null().to_pylist():
-            raise min(map(pickle.loads, errors), key=lambda error: error.place)
         last_group = pc.index(table[key], table[key][-1]).as_py()
         if last_group or (held and held[-1][key][-1] != table[key][0]):
             yield pa.concat_tables([*held, table[:last_group]])
@@ -159,7 +181,7 @@ class SparkExecutor:
     def spread(self, table: pa.Table) -> SparkFrame:
         return SparkFrame.of(to_spark(self.spark, table))
 
-    def lines(self, inputs: InputFiles, encoding: str | None, values_per_line: int = 1) -> SparkFrame:
+    def lines(self, inputs: InputFiles, encoding: str | None) -> SparkFrame:
         head, complete = load_head(inputs.fs, inputs.files[0])
         names = [posixpath.basename(file) for file in inputs.files]
         is_wide = encoding_of(head, encoding).startswith(("utf-16", "utf-32"))

@@ -3,11 +3,12 @@
 import inspect
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from pyspark.errors import AnalysisException, ParseException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
@@ -115,14 +116,21 @@ def dense_bags(df: DataFrame) -> Column:
     return F.col(BAG).cast("array<array<double>>")
 
 
-def with_names(df: DataFrame, names: Mapping[str, tuple[str, Any]]) -> DataFrame:
-    """`df` with a metadata entry, given as key and value, on some columns. None adds nothing."""
-    chosen = []
-    for field in df.schema:
-        key, value = names.get(field.name, ("", None))
-        metadata = field.metadata if value is None else field.metadata | {key: list(value)}
-        chosen.append(column(field.name).alias(field.name, metadata=metadata))
-    return df.select(chosen)
+def filtered_rows(df: DataFrame, condition: str, anyway: Column | None = None) -> DataFrame | None:
+    """The rows that pass the condition, or `anyway`. None when it names a column that `df` lacks."""
+    try:
+        passing = df.where(condition)
+        passing.schema  # noqa: B018 (Spark Connect resolves it only now)
+    except (AnalysisException, ParseException) as error:
+        if "UNRESOLVED_COLUMN" in str(error):
+            return None
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"The filter {condition!r} is not a valid SQL condition: {cause}") from None
+    return passing if anyway is None else df.where(F.expr(condition) | anyway)
+
+
+def session_zone(spark: SparkSession) -> str:
+    return str(spark.conf.get("spark.sql.session.timeZone"))
 
 
 def per_partition(df: DataFrame, work: Callable[[Batches], T]) -> list[T]:

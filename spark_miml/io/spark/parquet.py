@@ -1,5 +1,6 @@
 """Parquet through Spark's own reader, on classic Spark and over Connect."""
 
+import base64
 import logging
 import posixpath
 import re
@@ -8,6 +9,7 @@ from contextlib import suppress
 from functools import partial, reduce
 from urllib.parse import unquote
 
+import pyarrow as pa
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, SparkSession
@@ -22,6 +24,7 @@ from spark_miml.io.formats.parquet import (
     refuse_other_features,
     row_number_columns,
 )
+from spark_miml.io.schema.bag_table import TIME_ZONE
 from spark_miml.io.schema.options import listed
 from spark_miml.io.spark.frames import column, literal_path, with_vector_types
 from spark_miml.io.spark.hadoop import FileSystem
@@ -49,6 +52,8 @@ def read_parquet_files(
     options = {"basePath": base} if partitioned else {"recursiveFileLookup": str(nested)}
     read = partial(_read, spark, literal_paths(inputs, paths), inputs.path)
 
+    zones: dict[str, str] = {}
+
     def open_all() -> tuple[DataFrame, list[str]]:
         df = None
         if nested or len(inputs.files) > 1:
@@ -66,6 +71,8 @@ def read_parquet_files(
             for file in jobs[:: len(jobs) // _MOST_FOOTERS + 1]
         }
         refuse_other_features({file: own.get(SPARK_SCHEMA) for file, own in notes.items()})
+        for own in notes.values():
+            zones.update(_zones_in(own.get("ARROW:schema")))
         aside = partition_columns(df) + [
             name for own in notes.values() for name in row_number_columns(own.get("pandas"))
         ]
@@ -75,11 +82,23 @@ def read_parquet_files(
         return df, aside
 
     try:
-        return open_all()
+        df, aside = open_all()
     except InputError as error:
         if "NANOS" not in str(error):
             raise
-    return _with_microseconds(spark, open_all, inputs.path)
+        df, aside = _with_microseconds(spark, open_all, inputs.path)
+    for name, zone in zones.items():
+        if name in df.columns:
+            df = df.withMetadata(name, df.schema[name].metadata | {TIME_ZONE: zone})
+    return df, aside
+
+
+def _zones_in(arrow_note: str | None) -> dict[str, str]:
+    """Spark does not read the zones that pandas and Arrow note for their timestamps."""
+    with suppress(ValueError, pa.ArrowException, OSError):
+        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(arrow_note or "")))
+        return {field.name: field.type.tz for field in schema if getattr(field.type, "tz", None)}
+    return {}
 
 
 def _with_microseconds(

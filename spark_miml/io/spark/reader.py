@@ -1,6 +1,7 @@
 """Read bags of any format into a DataFrame."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,26 +13,29 @@ from pyspark.sql import functions as F
 from spark_miml.errors import InputError
 from spark_miml.io.formats.table import FORMATS, check_options, checked_format, suffix_format
 from spark_miml.io.frame import LocalFrame
-from spark_miml.io.reading import Open, labelled_bags, open_files
+from spark_miml.io.reading import labelled_bags, open_files
 from spark_miml.io.schema.assembly import ASSEMBLY
 from spark_miml.io.schema.bag_table import (
     BAG,
+    CUTOFF,
     FEATURE_NAMES,
     FIRST_INDEX,
     ID,
     INFO,
     LABEL_NAMES_KEY,
     LABELS_COL,
+    LABELS_LISTED,
     STANDARD,
     SUBJECT,
     BagMetadata,
     BagTable,
     TypedTable,
 )
-from spark_miml.io.schema.options import ReadOptions, listed, option_name
+from spark_miml.io.schema.options import TABLE, ReadOptions, listed, option_name
+from spark_miml.io.schema.row_filter import no_rows
 from spark_miml.io.schema.subjects import combined
 from spark_miml.io.spark.executor import SparkExecutor, SparkFrame
-from spark_miml.io.spark.frames import column, is_connect
+from spark_miml.io.spark.frames import column, filtered_rows, is_connect, session_zone
 from spark_miml.io.spark.parquet import partition_columns, read_over_connect
 
 
@@ -45,7 +49,7 @@ class Source:
     @property
     def bags(self) -> DataFrame:
         """What `read_bags` returns."""
-        wanted = {*STANDARD, SUBJECT, INFO, *self.metadata.bag_columns}
+        wanted = {*STANDARD, CUTOFF, SUBJECT, INFO, *self.metadata.bag_columns}
         return (
             self.df
             if self.metadata.own_columns
@@ -58,6 +62,7 @@ def read_bags(
 ) -> DataFrame:
     """Read bags as the columns `id`, `bag`, `labels` and maybe `unknownLabels`, `subject` and `instanceInfo`.
 
+    With cut-offs there is a bag for each id and `cutoff`, with the events before it.
     The other columns of a label file follow, as do those of a table with one row a bag. Instances that are
     not only numbers are structs. Feature names ride in the metadata of `bag`, and declared label names in
     that of `labels`. Parquet with one row a bag is read lazily. Everything else is checked here, and a fault
@@ -78,45 +83,60 @@ def read_bags(
     >>> read_bags(spark, "calls.csv").first()
     Row(id='a', bag=[[1.5], [2.5]], labels=['owl'])
     """
-    return open_path(spark, os.fspath(path), format, ReadOptions.of(options)).bags
+    return open_tables(spark, [os.fspath(path)], format, ReadOptions.of(options)).bags
 
 
-def open_path(spark: SparkSession, path: str, format: str | None, options: ReadOptions) -> Source:
-    executor = SparkExecutor(spark, options.in_order)
-    if not is_connect(spark):
-        return _bags(partial(open_files, executor, path, format), executor, path, options)
-    if (checked_format(format, FORMATS) if format else suffix_format(path) or "parquet") != "parquet":
-        raise InputError(f"Over Spark Connect only Parquet can be read; {path} needs classic Spark.")
-    return open_frame(read_over_connect(spark, path), path, options)
+def open_tables(
+    spark: SparkSession, paths: Sequence[str], format: str | None, options: ReadOptions
+) -> Source:
+    """Each of the `paths` may also be `table:NAME`.
 
-
-def open_frame(df: DataFrame, name: str, options: ReadOptions) -> Source:
-    """The bags of a table that Spark has opened."""
-    check_options("parquet", name, options)
-    table = TypedTable(SparkFrame.of(df), partition_columns(df))
-    return _bags(lambda _: table, SparkExecutor(df.sparkSession), name, options)
-
-
-def _bags(open_data: Open, executor: SparkExecutor, path: str, options: ReadOptions) -> Source:
-    """The filter goes first if it can, to prune partitions. Otherwise it goes before bags are combined."""
-    where = options.where
-
-    def open_filtered(options: ReadOptions) -> BagTable | TypedTable:
-        nonlocal where
-        opened = open_data(options)
-        if where and isinstance(opened, TypedTable):
-            rows = filtered_rows(_df(opened.rows, executor), where, path)
-            if rows is not None:
-                opened, where = replace(opened, rows=SparkFrame.of(rows)), None
-        return opened
-
-    bags = labelled_bags(open_filtered, executor, path, options)
-    if where:
-        bags = replace(
-            bags, rows=SparkFrame.of(_bags_where(_df(bags.rows, executor), bags.metadata, path, where))
-        )
+    The filter goes first if it can, to prune partitions. Otherwise it goes before bags are combined.
+    """
+    executor, path = SparkExecutor(spark, options.in_order is not False), ", ".join(paths)
+    options = replace(options, session_zone=session_zone(spark))
+    catalog = SparkFrame.of(catalog_table(spark, str(options.labels))) if options.label_table else None
+    bags = labelled_bags(
+        {one: partial(_open, executor, one, format) for one in paths}, executor, options, catalog
+    )
+    named, ids = bags.metadata.filtered_on, bags.metadata.assembly.ids if bags.metadata.assembly else ()
+    # A filter on the ids also holds for those that only the label file has.
+    if options.where and (named is None or (options.label_file and named and set(named) <= set(ids))):
+        rows = _bags_where(_df(bags.rows, executor), bags.metadata, path, options.where)
+        bags = replace(bags, rows=SparkFrame.of(rows))
     bags = combined(bags, path, options)
     return _finish(_df(bags.rows, executor), bags.metadata)
+
+
+def _open(
+    executor: SparkExecutor, path: str, format: str | None, options: ReadOptions
+) -> BagTable | TypedTable:
+    if path.startswith(TABLE):
+        if format:
+            raise InputError(f"{option_name('format')} does not apply to {path}.")
+        df = catalog_table(executor.spark, path)
+    elif is_connect(executor.spark):
+        if (checked_format(format, FORMATS) if format else suffix_format(path) or "parquet") != "parquet":
+            raise InputError(f"Over Spark Connect only Parquet can be read; {path} needs classic Spark.")
+        df = read_over_connect(executor.spark, path)
+    else:
+        opened = open_files(executor, path, format, options)
+        if options.where and isinstance(opened, TypedTable) and isinstance(opened.rows, LocalFrame):
+            opened = replace(opened, rows=executor.spread(opened.rows.table))
+        return opened
+    check_options("parquet", path, options)
+    return TypedTable(SparkFrame.of(df), partition_columns(df))
+
+
+def catalog_table(spark: SparkSession, data: str) -> DataFrame:
+    try:
+        df = spark.table(data.removeprefix(TABLE))
+        df.schema  # noqa: B018 (Spark Connect looks for the table only now)
+    except (AnalysisException, ParseException) as error:
+        if "TABLE_OR_VIEW_NOT_FOUND" in str(error):
+            raise InputError(f"Spark's catalog has no table {data.removeprefix(TABLE)!r}.") from None
+        raise InputError(f"Cannot read {data}: {str(error).strip().splitlines()[0]}") from None
+    return df
 
 
 def _df(rows: Any, executor: SparkExecutor) -> DataFrame:
@@ -127,7 +147,7 @@ def _bags_where(df: DataFrame, metadata: BagMetadata, path: str, where: str) -> 
     names = df.columns
     aliased = ID in names and metadata.id_name.lower() not in map(str.lower, names)
     visible = df.withColumn(metadata.id_name, F.col(ID)) if aliased else df
-    if (filtered := filtered_rows(visible, where, path)) is None:
+    if (filtered := filtered_rows(visible, where)) is None:
         hint = (
             ""
             if metadata.own_columns
@@ -136,6 +156,8 @@ def _bags_where(df: DataFrame, metadata: BagMetadata, path: str, where: str) -> 
         raise InputError(
             f"The filter {where!r} does not fit {path}, which has {listed(visible.columns, 20)}.{hint}"
         )
+    if filtered.isEmpty():
+        raise no_rows(path, where)
     return filtered.select([column(name) for name in names])
 
 
@@ -150,7 +172,10 @@ def _finish(df: DataFrame, metadata: BagMetadata) -> Source:
         FIRST_INDEX: metadata.first_index,
         ASSEMBLY: assembly and assembly.to_json(),
     }
-    about_labels = {LABEL_NAMES_KEY: None if metadata.label_names is None else list(metadata.label_names)}
+    about_labels: dict[str, Any] = {
+        LABEL_NAMES_KEY: None if metadata.label_names is None else list(metadata.label_names)
+    }
+    about_labels[LABELS_LISTED] = metadata.labels_listed or None
     for name, entries in {BAG: about_bags, LABELS_COL: about_labels}.items():
         known = {key: value for key, value in entries.items() if value is not None}
         df = df.withMetadata(name, df.schema[name].metadata | known)
@@ -158,19 +183,5 @@ def _finish(df: DataFrame, metadata: BagMetadata) -> Source:
 
 
 def _rank(name: str) -> int:
-    usual = (*STANDARD, SUBJECT, INFO)
+    usual = (*STANDARD, CUTOFF, SUBJECT, INFO)
     return usual.index(name) if name in usual else len(usual)
-
-
-def filtered_rows(df: DataFrame, where: str, path: str) -> DataFrame | None:
-    """None when the filter names a column that `df` lacks."""
-    try:
-        filtered = df.where(where)
-    except (AnalysisException, ParseException) as error:
-        if "UNRESOLVED_COLUMN" in str(error):
-            return None
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"The filter {where!r} is not a valid SQL condition: {cause}") from None
-    if filtered.isEmpty():
-        raise InputError(f"No row of {path} passes the filter {where!r}.")
-    return filtered

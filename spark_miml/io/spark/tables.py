@@ -17,13 +17,12 @@ from pyspark.sql import functions as F
 from spark_miml.errors import InputError
 from spark_miml.io.formats.detection import is_hidden
 from spark_miml.io.schema.bag_table import LABEL_NAMES_KEY
-from spark_miml.io.schema.options import listed
+from spark_miml.io.schema.options import TABLE, listed
 from spark_miml.io.spark.frames import column, literal_path
 from spark_miml.io.spark.hadoop import FileSystem
 from spark_miml.io.spark.parquet import partition_columns
 from spark_miml.io.storage import publish
 
-TABLE = "table:"
 _MARKER = "_spark_miml_partitions"
 _ONLY_THESE_PARTITIONS = {
     "spark.sql.sources.partitionOverwriteMode": "dynamic",

@@ -24,10 +24,10 @@ from spark_miml.core.model import Model
 from spark_miml.core.params import DECISION_PARAMS, HEAD_PARAMS, Settings, spark_name
 from spark_miml.core.summary import Summary
 from spark_miml.errors import InputError
-from spark_miml.io.schema.bag_table import LABEL_NAMES_KEY
+from spark_miml.io.schema.bag_table import CUTOFF, LABEL_NAMES_KEY
 from spark_miml.ml.base import columns
 from spark_miml.ml.base.columns import Input, LabelType, as_text, find, label_field, label_sets
-from spark_miml.ml.base.events import scoring_events, training_events
+from spark_miml.ml.base.events import bag_cutoffs, scoring_events, training_events
 from spark_miml.ml.base.params import OPTIONAL_COLUMN, LabelParams, Setting
 from spark_miml.ml.base.shared_fits import SharedFits
 from spark_miml.ml.base.stage import BaseEstimator, BaseModel, Learned, OutputColumn, RowStage, vector_output
@@ -58,6 +58,9 @@ class ClassifierStage(LabelParams, RowStage):
     def __init_subclass__(cls, method: str = "") -> None:
         if method:
             cls._method = method
+            if hasattr(cls, "bagCol"):
+                doc = "the column of the time before which a bag's events count; used if present"
+                cls._declare("cutoffCol", Setting(doc, CUTOFF, OPTIONAL_COLUMN))
             for name, output in OUTPUTS.items():
                 if not output.methods or method in output.methods:
                     cls._declare(f"{name}Col", Setting(output.doc, name * output.by_default, OPTIONAL_COLUMN))
@@ -101,8 +104,12 @@ class ClassifierModel(ClassifierStage, BaseModel[Model]):
         return self._learned.summary
 
     def _input(self, df: DataFrame) -> Input:
-        encoder = self._learned.form.encoder
-        return scoring_events(df, self.getBagCol(), encoder) if encoder else super()._input(df)
+        if not (encoder := self._learned.form.encoder):
+            return super()._input(df)
+        tells_positions = bool(self._column("keyInstancesCol") or self._column("instanceScoresCol"))
+        return scoring_events(
+            df, self.getBagCol(), encoder, self._assembly, self.getCutoffCol(), tells_positions
+        )
 
     def _to_state(self) -> dict[str, Any]:
         return {**super()._to_state(), "labelType": self._label_type.name, "labelSets": self._gives_sets}
@@ -161,9 +168,19 @@ M = TypeVar("M", bound=ClassifierModel)
 
 class Classifier(ClassifierStage, BaseEstimator[M]):
     def _input(self, df: DataFrame) -> Input:
-        if self._bag_features() or columns.instance_fields(df, self.getBagCol()):
-            return training_events(df, self.getBagCol(), self._bag_features())
-        return super()._input(df)
+        bag, own = self.getBagCol(), self._bag_features()
+        arrays = None if columns.instance_fields(df, bag) else super()._input(df)
+        cutoffs = bag_cutoffs(df, bag, self.getCutoffCol(), self.isSet("cutoffCol"))
+        # The baselines take numbers as their papers do: as a set, and with every column.
+        by_column = (
+            self.hasParam("bagFeatureCols")
+            and arrays
+            and arrays.assembly
+            and arrays.assembly.has_columns_of_numbers
+        )
+        if arrays is None or own or cutoffs or (by_column and arrays.feature_names):
+            return training_events(df, bag, own, cutoffs)
+        return arrays
 
     def _fit(self, dataset: DataFrame) -> M:
         return self._fit_together(dataset, [self])[0]
@@ -215,7 +232,9 @@ class Classifier(ClassifierStage, BaseEstimator[M]):
     def _subjects(self, df: DataFrame) -> Column | None:
         name = self.getSubjectCol()
         if not self.isSet("subjectCol") and (not find(df, name) or name == self.getLabelCol().lower()):
-            return None
+            assembly = self._input(df).assembly  # with cut-offs, the bags of one id are those of one subject
+            ids = [*assembly.ids[:1], self.getIdCol()] if assembly and assembly.cutoff else []
+            name = next((one for one in ids if find(df, one)), "")
         return columns.subjects(df, name) if name else None
 
     def _model(self, df: DataFrame, learned: Learned) -> M:
