@@ -157,7 +157,9 @@ class _Pyfunc:
 
 
 def _is_instance(cell: Any) -> bool:
-    return isinstance(cell, dict) or (isinstance(cell, list | np.ndarray) and len(cell) > 0 and np.isscalar(cell[0]))
+    return isinstance(cell, dict) or (
+        isinstance(cell, list | np.ndarray) and len(cell) > 0 and np.isscalar(cell[0])
+    )
 
 
 def _as_record(numbers: Any, schema: Schema) -> dict[str, Any]:

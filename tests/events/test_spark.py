@@ -14,7 +14,6 @@ from spark_miml.ml import MIMLKNN, BagAssembler, MIMLEvaluator, MIMLGlocal, MIML
 from tests.cli.conftest import run  # noqa: F401
 from tests.events.samples import bags_and_labels, frame, is_loss, orders
 from tests.ml.conftest import in_process, no_jobs  # noqa: F401
-from tests.ml.stages import fitting_in_process
 
 ASSEMBLER = BagAssembler(keepCols=["age"], infoCols=["number"])
 
@@ -26,8 +25,7 @@ def bags(spark):
 
 @pytest.fixture(scope="module")
 def model(bags):
-    with fitting_in_process():
-        return MIMLGlocal(bagFeatureCols=["age"], views="trees").fit(bags)
+    return MIMLGlocal(bagFeatureCols=["age"], views="trees").fit(bags)
 
 
 def probabilities(model, df):
@@ -56,7 +54,7 @@ def test_a_saved_model_knows_how_its_bags_were_gathered(model, tmp_path):
 
 def test_rows_must_agree_on_a_kept_column(spark):
     with pytest.raises(Exception, match="has rows that disagree on 'number'"):
-        BagAssembler(keepCols=["number"]).transform(frame(spark, 5)).collect()
+        BagAssembler(keepCols=["number"]).transform(frame(spark, 5)).select("number").collect()
 
 
 def test_spark_and_local_train_the_same_model(model, bags):
