@@ -172,6 +172,31 @@ def test_a_date_and_its_time_of_day_are_one_timestamp(format, days, clocks):
     assert found == {"kind": ["tea"] * 3, "sale_date": TIMES, "wait_time": ["0:45"] * 3}
 
 
+def test_a_model_remembers_which_column_has_the_time_of_day():
+    model = {"model_types": {"day": "timestamp"}, "model_formats": {"day": "%d/%m/%Y + when"}}
+    assert events(saved(day=["01/02/2023"], when=["9:30"]), **model)["day"] == [datetime(2023, 2, 1, 9, 30)]
+    with pytest.raises(InputError, match="lacks 'when', the time of day for 'day'"):
+        events(saved(day=["01/02/2023"]), **model)
+
+
+@pytest.mark.parametrize(
+    ("columns", "order"),
+    [
+        ({"day": ["1/15/2024", "9/28/2023", "10/2/2023"]}, "day"),
+        ({"at": ["2024-01-01T08:00-06:00", "2024-01-01T12:00+02:00", "2024-01-01T11:00Z"]}, "at"),
+        (
+            {"day": ["1/15/2024", "1/14/2024", "1/15/2024"], "when": ["1:00 PM", "11:00 PM", "9:30 AM"]},
+            "day,when",
+        ),
+        ({"clock": ["1:00 PM", "9:30 AM", "10:45 AM"]}, "clock"),
+        ({"price": ["$1,000.00", "$9.50", "$20.00"]}, "price"),
+        ({"step": ["100", "09", "20"]}, "step"),
+    ],
+)
+def test_a_column_orders_by_its_values_and_not_as_text(columns, order):
+    assert events(saved(x=[3.5, 1.5, 2.5], **columns), order_col=order)["x"] == [1.5, 2.5, 3.5]
+
+
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize(
     "cells",
