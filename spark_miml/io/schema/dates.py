@@ -97,6 +97,9 @@ class Times:
         return pa.array(instants, mask=np.isnat(instants)).cast(self.arrow)
 
 
+TIME_OF_DAY = Times("", pa.timestamp("us"))  # all on one day
+
+
 def names_dates(name: str) -> bool:
     return bool(re.search(_DATE_NAME, name, re.IGNORECASE))
 

@@ -13,7 +13,7 @@ from spark_miml.errors import InputError
 from spark_miml.io.schema.bag_table import VECTOR
 from spark_miml.io.schema.cells import Numbers, is_numeric, is_text, numbers_of
 from spark_miml.io.schema.columns import ID_NAMES, bare, is_index
-from spark_miml.io.schema.dates import names_dates
+from spark_miml.io.schema.dates import TIME_OF_DAY, names_dates
 from spark_miml.io.schema.features import ArrayColumn, Features, NumberColumns, RecordColumns, whole_instances
 from spark_miml.io.schema.fields import CLOCK_MARK, ColumnType, cells_of, loose_type, present, saved_decimal
 from spark_miml.io.schema.labels import distinct, holds_flags
@@ -156,18 +156,22 @@ def _format(sample: TableSample, at: int, found: ColumnType, numbers: Numbers) -
     return f"{format}{CLOCK_MARK}{sample.header.names[sample.clocks[at]]}" if at in sample.clocks else format
 
 
+def orders_by_parsed_values(sample: TableSample, at: int) -> bool:
+    """Whether an order column holds times, times of day or amounts, which sort wrongly as they are written."""
+    found = sample.types([at])[at]
+    return bool(found and (found.amounts or pa.types.is_temporal(found.arrow))) or sample.holds_clocks(at)
+
+
 def key_parser(
     sample: TableSample, columns: Mapping[int, str], numbers: Numbers, orders: bool
 ) -> RecordColumns:
     """For columns that order or filter the rows. They are typed as features are.
 
-    In a column that `orders`, a date has its time of day, and digits such as 007 are numbers.
+    In a column that `orders`, a date has its time of day, and a time of day alone is a time too.
     """
     types = sample.types(columns, with_clocks=orders)
-    for at, found in types.items():
-        if orders and found and found.arrow == pa.string() and sample.hints(at).type != "text":
-            are_digits = pc.all(pc.ascii_is_decimal(present(cells_of(sample.rows, at)))).as_py()
-            types[at] = ColumnType(pa.float64()) if are_digits else found
+    if orders:
+        types |= {at: ColumnType(TIME_OF_DAY.arrow, TIME_OF_DAY) for at in columns if sample.holds_clocks(at)}
     parser = _records(sample, columns, types, numbers, "order_col" if orders else "where")
     formats = {columns[at]: own for at in columns if (own := _format(sample, at, parser.types[at], numbers))}
     return replace(parser, formats=formats, clocks=sample.clocks) if orders else parser

@@ -86,7 +86,7 @@ class TableSample:
         """For each column of dates whose times of day are in another column, that column."""
         if len(self._order_columns) == 2:
             date, clock = self._order_columns
-            if not (self._holds_dates(date) and self._holds_clocks(clock)):
+            if not (self._holds_dates(date) and self.holds_clocks(clock)):
                 raise InputError(
                     f"{self.header.path}: {option_name('order_col')} takes one column, or a date and then a"
                     " time of day."
@@ -104,7 +104,7 @@ class TableSample:
                 raise InputError(f"{header.path} lacks {name!r}, the time of day for {header.names[date]!r}.")
         aside = {*header.many(self.options.ignore_cols, "ignore_cols"), *self._given_types}
         free = {at: bare(name) for at, name in enumerate(header.names) if at not in aside}
-        for clock in [at for at, name in free.items() if _CLOCK_WORD.search(name) and self._holds_clocks(at)]:
+        for clock in [at for at, name in free.items() if _CLOCK_WORD.search(name) and self.holds_clocks(at)]:
             stem = _CLOCK_WORD.sub("", free[clock])
             dates = [at for at, name in free.items() if stem in name and self._holds_dates(at)]
             alike = [at for at in dates if _DATE_WORD.sub("", free[at]) == stem]
@@ -116,7 +116,7 @@ class TableSample:
         hints = replace(self.hints(at), type=None)
         return bool((found := column_type(cells_of(self.rows, at), hints)) and found.arrow == pa.date32())
 
-    def _holds_clocks(self, at: int) -> bool:
+    def holds_clocks(self, at: int) -> bool:
         cells = cells_of(self.rows, at)
         return (is_text(cells.type) or pa.types.is_time(cells.type)) and are_clocks(present(cells))
 
