@@ -3,7 +3,7 @@
 import logging
 import re
 import zipfile
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import pandas as pd
 import pyarrow as pa
@@ -14,7 +14,6 @@ from spark_miml.io.formats import detection
 from spark_miml.io.local_executor import LocalExecutor
 from spark_miml.io.reading import labelled_bags, open_files
 from spark_miml.io.schema import typed
-from spark_miml.io.schema.fields import whole_times
 from spark_miml.io.schema.options import ReadOptions
 from tests.io.both_readers import write
 
@@ -322,15 +321,16 @@ def test_a_label_files_columns_are_read_alike(caplog):
     assert "date_format" in caplog.text
 
 
-def test_a_column_that_must_hold_times():
-    def times(*cells, **options):
-        return whole_times(pa.array(cells), "when", "l.csv", ReadOptions(**options)).to_pylist()
+@pytest.mark.parametrize("cutoff", ["12/30/2022", "30-Dec-22", "20221230", "44925", "30.12.2022 00:00"])
+def test_cut_offs_are_spelled_as_any_date_is(cutoff):
+    path = saved(day=["29 Dec 2022", "30 Dec 2022"], x=[1.5, 2.5])
+    [bag] = local.read_bags(path, labels=write("l.csv", f"id,cutoff,label\na,{cutoff},hit\n")).bags
+    assert bag.x.tolist() == [1.5]
 
-    assert times(20221230) == times("30 Dec 2022") == times(date(2022, 12, 30)) == [date(2022, 12, 30)]
-    assert times("1/2/2023", None, date_format="%d/%m/%Y") == [date(2023, 2, 1), None]
-    for cell, cause in {"1/2/2023": "date_format", "soon": "'soon'", time(3): "must hold dates"}.items():
-        with pytest.raises(InputError, match=cause):
-            times(cell)
+
+def test_unclear_cut_offs_are_refused():
+    with pytest.raises(InputError, match=r"'cutoff'.*date_format"):
+        local.read_bags(saved(day=["2023-01-01"]), labels=write("l.csv", "id,cutoff,label\na,1/2/2023,hit\n"))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -19,6 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_miml.io.arrow import to_numpy
+from spark_miml.io.schema.times import zone_named
 
 ISO = "%Y-%m-%d"
 SERIAL = "Excel"  # days since 30 December 1899, as a spreadsheet saves a date that has lost its format
@@ -225,9 +225,7 @@ def _clock_times(texts: pa.Array, format: str) -> tuple[np.ndarray, pa.Array, np
 
 
 def _zone(name: str) -> tzinfo | None:
-    with suppress(ValueError, LookupError, OSError):
-        if offset := re.match(r"(?:UTC|GMT)? ?([+-])(\d\d?):?(\d\d)?(?!\d)", name):
-            size = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
-            return timezone(-size if offset[1] == "-" else size)
-        return ZoneInfo(name) if "/" in name else timezone(timedelta(hours=_ZONE_HOURS[name]))
-    return None
+    if name in _ZONE_HOURS:
+        return timezone(timedelta(hours=_ZONE_HOURS[name]))
+    offset = re.search(r"[+-][\d:]+", name.partition("/")[0])  # it counts more than a name beside it
+    return zone_named(offset[0] if offset else name) if offset or "/" in name else None

@@ -157,7 +157,7 @@ def _format(sample: TableSample, at: int, found: ColumnType, numbers: Numbers) -
 
 
 def orders_by_parsed_values(sample: TableSample, at: int) -> bool:
-    """Whether an order column holds times, times of day or amounts, which sort wrongly as they are written."""
+    """Whether an order column holds times, times of day or amounts, which sort wrongly as text."""
     found = sample.types([at])[at]
     return bool(found and (found.amounts or pa.types.is_temporal(found.arrow))) or sample.holds_clocks(at)
 

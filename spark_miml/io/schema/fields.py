@@ -394,14 +394,3 @@ def whole_column(
     numbers = _own_numbers(present(known), hints) if is_text(cells.type) else None
     values, faults = found.parse(known, numbers or Numbers(), False)
     return cells.cast(pa.string()) if faults or found.arrow == pa.string() else values
-
-
-def whole_times(cells: pa.Array, name: str, path: str, options: ReadOptions) -> pa.Array:
-    """A column that must hold dates or times, such as the cut-offs, with null for a missing one."""
-    found = column_type(cells, Hints(name, path, None, options, "date", options.model_formats.get(name)))
-    if found is None or not pa.types.is_temporal(found.arrow):
-        raise InputError(f"{path}: the column {name!r} must hold dates or times, not {cells.type}.")
-    values, faults = found.checked().parse(cells, Numbers(), False)
-    if faults:
-        raise InputError(f"{path}: the column {name!r} {min(faults.items())[1].rpartition(';')[0]}.")
-    return values

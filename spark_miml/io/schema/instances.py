@@ -131,7 +131,7 @@ def _schema(cells: pa.Schema, layout: InstanceLayout) -> pa.Schema:
         fields.append((INFO, pa.list_(layout.info.type)))
     fields += [cells.field(at).with_name(name) for at, name in layout.carried.items()]
     if layout.order is not None:
-        order = layout.order_times.type.field(0) if layout.order_times else cells.field(layout.order)
+        order = layout.order_parser.type.field(0) if layout.order_parser else cells.field(layout.order)
         fields += [(ORDER, pa.list_(order.type)), (RANK, pa.list_(pa.float64()))]
     if layout.cutoffs:
         fields.append(layout.cutoffs.type.field(0).with_name(CUTOFF))
@@ -228,8 +228,8 @@ def _parse(table: pa.Table, layout: InstanceLayout, strict: bool) -> pa.Table:
         ) from None
     result |= {LABELS_COL: labels, UNKNOWN_COL: unknown}
     if layout.order is not None:
-        times = layout.order_times
-        order = parsed(times, table) if times else _column(table, layout.order, layout)
+        keys = layout.order_parser
+        order = parsed(keys, table) if keys else _column(table, layout.order, layout)
         result |= {ORDER: order, RANK: order_ranks(order, layout.features.numbers)}
     if layout.cutoffs:
         result[CUTOFF] = parsed_cutoffs(layout.cutoffs, table)

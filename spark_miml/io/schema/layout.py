@@ -31,7 +31,12 @@ from spark_miml.io.schema.columns import (
     folded,
     items_of,
 )
-from spark_miml.io.schema.feature_choice import feature_parser, find_features, info_parser
+from spark_miml.io.schema.feature_choice import (
+    feature_parser,
+    find_features,
+    info_parser,
+    orders_by_parsed_values,
+)
 from spark_miml.io.schema.features import Features, NumberColumns, RecordColumns
 from spark_miml.io.schema.fields import type_word
 from spark_miml.io.schema.labels import LabelColumns, distinct, holds_flags, label_columns
@@ -73,7 +78,7 @@ class InstanceLayout:
     names: Sequence[str]
     ids: Sequence[int]
     order: int | None
-    order_times: RecordColumns | None  # if that column holds dates or times
+    order_parser: RecordColumns | None  # if that column must be parsed to be sorted
     cutoffs: RecordColumns | None
     row_filter: RowFilter | None
     features: Features
@@ -165,9 +170,10 @@ def instance_layout(
     if options.feature_cols is None and header.named:
         features = _models_features(header, options)
     cutoff = _cutoffs_among_events(sample, {*ids, order, *ignored, *info, *features, *chosen})
-    order_times = column_parser(sample, order) if order is not None and holds_times(sample, order) else None
-    # A time that orders the bag may also be a feature.
-    taken = {*ids, None if order_times else order, cutoff, *ignored, *info, *features, *chosen}
+    is_parsed = order is not None and orders_by_parsed_values(sample, order)
+    order_parser = column_parser(sample, order) if order is not None and is_parsed else None
+    is_time = order is not None and holds_times(sample, order)  # then it may also be a feature
+    taken = {*ids, None if is_time else order, cutoff, *ignored, *info, *features, *chosen}
     free = [at for at in range(len(names)) if at not in taken]
 
     settled = options.label_cols is not None or options.labels is not None or file_ids
@@ -228,7 +234,7 @@ def instance_layout(
         time=time_among(times.values(), saved_time, order_name, *varying),
         features=types,
         listed=options.feature_cols is not None,
-        formats={**(order_times.formats if order_times else {}), **getattr(parser, "formats", {})},
+        formats={**(order_parser.formats if order_parser else {}), **getattr(parser, "formats", {})},
         info=list(info.values()),
         cutoff=None if cutoff is None else names[cutoff],
     )
@@ -256,7 +262,7 @@ def instance_layout(
         [*names, ID],
         ids,
         order,
-        order_times,
+        order_parser,
         None if cutoff is None else cutoff_parser(sample, cutoff),
         RowFilter.of(str(options.where), sample, {*features, order}) if on_rows else None,
         parser,
