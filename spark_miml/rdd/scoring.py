@@ -21,6 +21,8 @@ from spark_miml.io.arrow import faults_at_width, row_name, usable_rows
 from spark_miml.io.event_columns import rows_of
 from spark_miml.rdd.tally import TALLIES, Tally
 
+_BATCH_ROWS, _BATCH_BYTES = 2000, 4 * 2**20  # a batch that has either is large enough
+
 
 @dataclass(frozen=True)
 class RowFunction:
@@ -74,7 +76,7 @@ def apply_to_rows(
 
     def outputs(batches: Iterable[Sequence[pa.Array]]) -> Iterator[pa.StructArray]:
         tally = Tally()
-        for ids, *columns in batches:
+        for ids, *columns in _joined(batches):
             waiting = ids
             for struct in function(ids, *columns):
                 if tallies is not None:
@@ -99,6 +101,24 @@ def apply_to_rows(
     )
     # Otherwise Spark may run the UDF once more for each filter on its result.
     return udf.asNondeterministic()(*(column for column, _ in inputs))
+
+
+def _joined(batches: Iterable[Sequence[pa.Array]]) -> Iterator[Sequence[pa.Array]]:
+    """Spark may send batches as small as those in which it reads Parquet, and each has a fixed cost."""
+    waiting: list[Sequence[pa.Array]] = []
+    rows = size = 0
+    for batch in batches:
+        waiting.append(batch)
+        rows, size = rows + len(batch[0]), size + sum(column.nbytes for column in batch)
+        if rows >= _BATCH_ROWS or size >= _BATCH_BYTES:
+            yield _concatenated(waiting)
+            waiting, rows, size = [], 0, 0
+    if waiting:
+        yield _concatenated(waiting)
+
+
+def _concatenated(batches: Sequence[Sequence[pa.Array]]) -> Sequence[pa.Array]:
+    return batches[0] if len(batches) == 1 else list(map(pa.concat_arrays, zip(*batches, strict=True)))
 
 
 def _from_pandas(rows: Any, kind: Any) -> Any:

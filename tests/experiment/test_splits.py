@@ -6,11 +6,21 @@ import pytest
 from spark_miml import InputError
 from spark_miml.experiment.plan import Protocol
 from spark_miml.experiment.split_file import read_splits, splits_text
-from spark_miml.experiment.splits import TEST, TRAIN, UNUSED, hide_labels, make_splits
+from spark_miml.experiment.splits import TEST, TRAIN, UNUSED, by_time, hide_labels, make_splits
 from spark_miml.experiment.units import units_of
 from spark_miml.io.storage.publish import LocalFileSystem
 
 Y = np.where(np.random.default_rng(0).random((203, 4)) < [0.5, 0.2, 0.1, 0.03], 1, -1).astype(np.int8)
+
+
+def test_splits_by_time_test_on_the_latest_cutoffs_of_other_subjects():
+    subjects, cutoffs = np.divmod(np.arange(200), 8)
+    assert by_time(cutoffs, 0.75, None).roles.tolist() == [np.where(cutoffs < 6, TRAIN, TEST).tolist()]
+    assert (by_time(cutoffs, 0.99, None).roles[0] == TEST).tolist() == (cutoffs == 7).tolist()
+    splits = by_time(cutoffs, 0.75, make_splits(Protocol(numFolds=5), Y[:200], 8 * subjects))
+    assert (splits.go_forward(cutoffs), splits.cut_subjects(subjects + 1)) == (True, 0)
+    assert (splits.roles == TEST).sum(axis=0).tolist() == (cutoffs >= 6).tolist()
+    assert (splits.roles == TRAIN).sum(axis=0).tolist() == (4 * (cutoffs < 6)).tolist()
 
 
 def test_the_default_splits_are_numpys_permutations():

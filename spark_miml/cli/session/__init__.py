@@ -22,6 +22,7 @@ from spark_miml.io.spark.tables import TABLE, configured
 
 _SHORT_RUN_BYTES = 16 * 2**20  # of input, through which the JVM passes before its best compiler pays
 _ONE_CORE_BYTES = 2**18  # of input, which is scored sooner than a second Python worker starts
+_SPARE_HEAP_BYTES = 64 * 2**20  # that a Python worker keeps; otherwise glibc returns them after each batch
 _DEFAULTS = {
     "spark.master": "local[*]",
     "spark.rdd.compress": "false",
@@ -115,6 +116,7 @@ def _start(args: argparse.Namespace) -> tuple[SparkSession, list[str]]:
     if (conf.get("spark.master") or "local").startswith("local"):
         defaults |= {"spark.driver.host": LOOPBACK, "spark.driver.bindAddress": LOOPBACK}
         defaults["spark.sql.shuffle.partitions"] = str(4 * cpu_count())
+        defaults["spark.executorEnv.MALLOC_TOP_PAD_"] = str(_SPARE_HEAP_BYTES)
         defaults["spark.ui.enabled"] = str(jvm.submitted()).lower()
     if not args.verbose and "log4j" not in (conf.get("spark.driver.extraJavaOptions") or ""):
         defaults["spark.log.level"] = "OFF"

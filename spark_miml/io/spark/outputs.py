@@ -86,7 +86,10 @@ class Output:
     kind: Kind
 
     def parquet(self, df: DataFrame) -> None:
-        df.write.parquet(self.path)
+        # Scores do not repeat, and looking for repeats is a fifth of the JVM's work in scoring small bags.
+        vectors = (field.name for field in df.schema if field.dataType.simpleString() == "vector")
+        options = {f"parquet.enable.dictionary#{name}.values.list.element": "false" for name in vectors}
+        df.write.options(**options).parquet(self.path)
         self.mark()
 
     def mark(self) -> None:
