@@ -10,7 +10,7 @@ from spark_miml.core.outputs.decisions import decide
 from spark_miml.core.outputs.task import default_metric
 from spark_miml.core.validation.metrics import AREAS, RANKING, MetricSums
 from spark_miml.experiment.report.evaluation import Evaluation, Mistake
-from spark_miml.io.spark.score_writer import CUTOFF
+from spark_miml.io.schema.bag_table import CUTOFF
 from spark_miml.ml.evaluation import Measurement, label_scores
 from spark_miml.rdd.evaluation import metric_sums
 from spark_miml.rdd.resampling import Resampled

@@ -12,9 +12,10 @@ from pyspark.sql import functions as F
 from spark_miml.errors import EmptyInput
 from spark_miml.io.schema.bag_table import BAG, ID
 from spark_miml.io.spark.frames import column
+from spark_miml.io.spark.keys import key_columns
 from spark_miml.io.spark.outputs import POSITION, with_position
 from spark_miml.io.spark.reader import Source
-from spark_miml.io.spark.score_writer import CUTOFF, PREDICTION
+from spark_miml.io.spark.score_writer import PREDICTION
 from spark_miml.ml.base.classifier import ClassifierModel
 from spark_miml.ml.base.columns import find
 from spark_miml.rdd.failures import naming
@@ -65,11 +66,6 @@ def holding(scores: DataFrame, data: str) -> Iterator[None]:
         scores.unpersist()
 
 
-def key_columns(df: DataFrame) -> list[str]:
-    """Those that tell one bag from another."""
-    return [name for name in (ID, CUTOFF) if name in df.columns]
-
-
 def score(model: ClassifierModel, source: Source, carried: Sequence[Column | str], data: str) -> Scored:
     """Each bag's POSITION, its key columns, `carried` and the model's outputs."""
     df, skips = source.df, model.getHandleInvalid() == "skip"
@@ -109,8 +105,3 @@ def with_ids(scored: DataFrame) -> DataFrame:
         return scored
     numbers = scored.select(POSITION, F.row_number().over(Window.orderBy(POSITION)).alias(ID))
     return scored.join(numbers, POSITION)
-
-
-def time_text(time: Column) -> Column:
-    """A midnight is shown as its date."""
-    return F.regexp_replace(time.cast("string"), " 00:00:00$", "")

@@ -21,7 +21,7 @@ from spark_miml.rdd.failures import naming
 
 def own_splits(protocol: Protocol, corpus: Corpus, folder: Folder) -> Splits:
     """The splits that the protocol asks for, unless an earlier version began the folder with others."""
-    if corpus.cutoffs is not None and np.ptp(corpus.cutoffs):
+    if corpus.cutoffs is not None and len(set(corpus.cutoffs)) > 1:
         log.info("The bags have cut-offs, so each split trains on earlier bags and tests on the latest")
         of_subjects = make_splits(protocol, corpus.y, _units(corpus)) if protocol.wholeSubjects else None
         return by_time(corpus.cutoffs, protocol.trainRatio, of_subjects)
@@ -53,7 +53,7 @@ def compare(plan: Plan, corpus: Corpus, splits: Splits, folder: Folder, origin: 
     count, facts = len(splits.names), _facts(plan.protocol, corpus, splits, origin)
     folder.begin(_identity(plan.protocol, corpus, splits))
     done = {entry.name: folder.finished(entry, count) for entry in plan.entries}
-    folder.write(SPLITS, splits_text(splits, corpus.ids))
+    folder.write(SPLITS, splits_text(splits, corpus.ids, corpus.cutoffs))
     made, total = sum(map(len, done.values())), count * len(done)
     if made:
         log.info(f"Continuing: {made} of {total} runs are finished")

@@ -20,11 +20,11 @@ from spark_miml.core.data.hashing import subject_keys
 from spark_miml.errors import InputError
 from spark_miml.experiment.splits import TEST, TRAIN
 from spark_miml.io.arrow import label_entries, label_signs, lists, row_name
-from spark_miml.io.schema.bag_table import BAG, ID, LABEL_NAMES_KEY, LABELS_COL, SUBJECT, UNKNOWN_COL
+from spark_miml.io.schema.bag_table import BAG, CUTOFF, ID, LABEL_NAMES_KEY, LABELS_COL, SUBJECT, UNKNOWN_COL
 from spark_miml.io.spark.frames import per_partition, to_spark
+from spark_miml.io.spark.keys import cutoff_columns, has_cutoffs, time_text
 from spark_miml.io.spark.outputs import POSITION, with_position
 from spark_miml.io.spark.reader import Source
-from spark_miml.io.spark.score_writer import CUTOFF
 from spark_miml.ml.base.classifier import label_columns
 from spark_miml.ml.base.columns import LabelType, as_text, column, field, label_field, subjects
 from spark_miml.ml.base.params import LabelParams
@@ -48,7 +48,7 @@ class Corpus:
     positions: np.ndarray
     ids: list[str | None]
     subjects: np.ndarray  # their keys; 0 for none
-    cutoffs: np.ndarray | None  # as numbers in their order
+    cutoffs: np.ndarray | None  # as texts, which sort as the times do
     labels: list[Any]  # sorted
     y: np.ndarray  # bags × labels: ±1, or 0 for unknown
     digest: str  # of all that a result depends on
@@ -103,7 +103,7 @@ def open_corpus(
             with naming(data):
                 needed = [*bag_features, *(filter(None, [weight_col]) if frames else carried)]
                 own = [BAG, *(field(source.df, name, "string or number").name for name in needed)]
-                own += {CUTOFF} & set(source.df.columns)
+                own += cutoff_columns(source.df)
                 labels = label_columns(LabelParams(), source.df, kind)
                 rows = with_position(source.df).select(
                     POSITION,
@@ -121,16 +121,15 @@ def _index(rows: DataFrame, hashed: list[str]) -> pa.Table:
     if not 0 < count <= MAX_BAGS:
         raise InputError(f"An experiment takes 1 to {MAX_BAGS:,} bags, and there are {count:,}. {_ADVICE}")
     digest = F.xxhash64(*map(column, hashed)).alias(_DIGEST)
-    has_cutoffs = CUTOFF in rows.columns
-    named = [name for name in (SUBJECT, *[ID] * has_cutoffs) if name in rows.columns]
+    named = [name for name in (SUBJECT, *[ID] * has_cutoffs(rows)) if name in rows.columns]
     subject = subjects(rows, named[0]) if named else F.lit("")
-    cutoff = F.col(CUTOFF).cast("timestamp") if has_cutoffs else F.lit(None)
+    cutoff = time_text(F.col(CUTOFF)) if has_cutoffs(rows) else F.lit(None)
     parts = per_partition(
         rows.select(
             POSITION,
             as_text(rows, ID, False).alias(ID),
             subject.alias(SUBJECT),
-            cutoff.cast("double").alias(CUTOFF),
+            cutoff.cast("string").alias(CUTOFF),
             digest,
             "_labels",
             "_unknown",
@@ -186,5 +185,5 @@ def _corpus(
     digest.update(y.tobytes())
     ids, positions = rows[ID].to_pylist(), rows[POSITION].to_numpy()
     bare = [frame.drop("_labels", "_unknown") for frame in frames]
-    cutoffs = None if rows[CUTOFF].null_count else rows[CUTOFF].to_numpy()
+    cutoffs = None if rows[CUTOFF].null_count else np.array(rows[CUTOFF].to_pylist(), object)
     return Corpus(bare, counts, positions, ids, keys, cutoffs, labels, y, digest.hexdigest(), weight_col)

@@ -56,8 +56,9 @@ def make_run(entry: Entry, train: DataFrame, test: DataFrame, corpus: Corpus) ->
         run["calibration"] = dict(zip(names, found.calibration.tolist(), strict=True))
     if entry.method == "glocal":
         common = correlation.commonest(corpus.y)
-        run["objectiveHistory"] = summary.objectiveHistory
-        run["labelCorrelation"] = correlation.penalty(summary, common)
+        if summary.correlationFactors is not None:  # a mix of trees alone has no GLOCAL head
+            run["objectiveHistory"] = summary.objectiveHistory
+            run["labelCorrelation"] = correlation.penalty(summary, common)
         run["viewWeights"] = summary.viewWeights
         if summary.labelCorrelations is not None:
             run["residualCorrelation"] = correlation.residual(summary, common)

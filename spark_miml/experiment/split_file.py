@@ -14,6 +14,7 @@ from spark_miml.experiment.splits import TEST, TRAIN, UNUSED, Splits
 from spark_miml.io.formats import delimited
 from spark_miml.io.formats.detection import load
 from spark_miml.io.frame import LineError
+from spark_miml.io.schema.bag_table import CUTOFF
 from spark_miml.io.schema.cells import Numbers, clean, is_missing, read_text, write_text
 from spark_miml.io.schema.columns import ID_NAMES, bare, folded
 from spark_miml.io.schema.options import ReadOptions, listed, short_repr
@@ -35,12 +36,13 @@ def csv_text(rows: Iterable[Iterable[str]]) -> str:
     return "\ufeff" + "".join(",".join(row) + "\r\n" for row in rows)
 
 
-def splits_text(splits: Splits, ids: Sequence[str | None]) -> str:
+def splits_text(splits: Splits, ids: Sequence[str | None], cutoffs: np.ndarray | None = None) -> str:
+    keys = {"id": ids} | ({} if cutoffs is None else {CUTOFF: cutoffs.tolist()})
     rows = (
-        [str(row), write_text(name or ""), *map(_WORDS.__getitem__, roles.tolist())]
-        for row, (name, roles) in enumerate(zip(ids, splits.roles.T, strict=True), 1)
+        [str(row), *(write_text(key or "") for key in own), *map(_WORDS.__getitem__, roles.tolist())]
+        for row, (roles, *own) in enumerate(zip(splits.roles.T, *keys.values(), strict=True), 1)
     )
-    return csv_text([map(write_text, [_ROW, "id", *splits.names]), *rows])
+    return csv_text([map(write_text, [_ROW, *keys, *splits.names]), *rows])
 
 
 def read_splits(fs: Files, path: str, ids: Sequence[str | None], id_name: str = "id") -> Splits:
@@ -71,7 +73,7 @@ def read_splits(fs: Files, path: str, ids: Sequence[str | None], id_name: str = 
                 f"{path} must name its bags by {advice}a column 'row' that counts them from 1. "
                 f"Its columns are {listed(header.names)}."
             )
-        rest = [at for at in range(len(columns)) if at not in (id_at, row_at)]
+        rest = [at for at in range(len(columns)) if at not in (id_at, row_at, header.usual([CUTOFF]))]
         used = [at for at in rest if _ROLES.keys() & map(folded, set(columns[at]))]
         if has_role_columns:
             used, splits = list(by_role), _from_flags(columns, by_role, lines)

@@ -166,7 +166,7 @@ def no_table(spark):
 
 
 @pytest.mark.usefixtures("no_table")
-@pytest.mark.parametrize("output", ["table:scores", "scores"])
+@pytest.mark.parametrize("output", [pytest.param("table:scores", marks=pytest.mark.slow), "scores"])
 def test_a_rerun_replaces_only_its_own_night(run, spark, survey, output):
     def ids():
         df = spark.table("scores") if output != "scores" else spark.read.parquet(os.path.abspath(output))
@@ -187,6 +187,7 @@ def test_a_rerun_replaces_only_its_own_night(run, spark, survey, output):
     assert ids() == ["2-0", "2-1", "3-0"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_table")
 def test_a_table_without_partitions_survives_a_failed_write(run, spark, survey, monkeypatch):
     score = ["score", "--input", "a.parquet", "--model", survey.model, "--output", "table:scores"]

@@ -10,11 +10,11 @@ from pyspark.sql import functions as F
 
 from spark_miml.cli import inputs, session
 from spark_miml.cli.record import Record, recording
-from spark_miml.cli.scoring import key_columns, time_text
 from spark_miml.cli.tables import aligned
 from spark_miml.errors import InputError
 from spark_miml.io.schema.bag_table import (
     BAG,
+    CUTOFF,
     ID,
     INFO,
     LABELS_COL,
@@ -26,8 +26,8 @@ from spark_miml.io.schema.bag_table import (
 from spark_miml.io.schema.fields import type_word
 from spark_miml.io.spark.frames import arrow_schema, record_fields
 from spark_miml.io.spark.inspection import Inspection, inspect
+from spark_miml.io.spark.keys import has_cutoffs, key_columns, time_text
 from spark_miml.io.spark.reader import Source
-from spark_miml.io.spark.score_writer import CUTOFF
 from spark_miml.rdd.progress import phase
 
 
@@ -51,6 +51,8 @@ def run(args: argparse.Namespace) -> None:
                 record |= _about_labels(light, source.metadata, found.count)
             finally:
                 light.unpersist()
+        if assembly := source.metadata.assembly:
+            record |= {"order": assembly.order, "timeZone": assembly.time_zone, "window": assembly.window}
         record["columns"] = _about_columns(source, found)
     print("\n".join(f"{name}: {text}" for name, text in _lines(record).items()))
     if columns := [[*list(row.values())[:3], _percent(row["missing"])] for row in record["columns"]]:
@@ -81,6 +83,8 @@ def _lines(facts: Record) -> dict[str, str]:
     lines |= counts({"subjects": "numSubjects"})
     if "cutoffs" in facts:
         lines["cut-offs"] = f"{facts['numCutoffs']:,} ({' to '.join(dict.fromkeys(facts['cutoffs']))})"
+    settled = {"ordered by": "order", "time zone": "timeZone", "window": "window"}
+    lines |= {text: facts[name] for text, name in settled.items() if facts.get(name)}
     lines["labels"] = f"{len(facts['byLabel']):,}"
     if facts["byLabel"]:
         lines["labels per bag"] = f"{facts['labelsPerBag']:.2f}"
@@ -117,9 +121,9 @@ def _about_keys(df: DataFrame) -> Record:
     facts = {"numDuplicates": F.count(BAG) - F.count_distinct(BAG)}
     if ID in df.columns:
         facts["numRepeatedIds"] = F.count(ID) - F.count_distinct(*key_columns(df))
-    if SUBJECT in df.columns or {ID, CUTOFF} <= set(df.columns):
+    if SUBJECT in df.columns or key_columns(df) == [ID, CUTOFF]:
         facts["numSubjects"] = F.count_distinct(SUBJECT if SUBJECT in df.columns else ID)
-    if CUTOFF in df.columns:
+    if has_cutoffs(df):
         facts["numCutoffs"] = F.count_distinct(CUTOFF)
         facts["cutoffs"] = F.array_compact(F.array(time_text(F.min(CUTOFF)), time_text(F.max(CUTOFF))))
     return dict(zip(facts, df.select(*facts.values()).collect()[0], strict=True))
@@ -128,13 +132,15 @@ def _about_keys(df: DataFrame) -> Record:
 def _about_columns(source: Source, found: Inspection) -> list[Record]:
     """How the fields of records, the instances' info and the bags' own columns were taken."""
     rows: list[tuple[str, str, str, float | None]] = []
-    schema = arrow_schema(source.bags.schema)
+    schema, assembly = arrow_schema(source.bags.schema), source.metadata.assembly
+    formats = assembly.formats if assembly else {}
     for at, field in enumerate(schema.field(BAG).type.value_type if record_fields(source.df) else ()):
         missing = float(found.missing[at] / max(found.instances, 1))
-        rows.append((field.name, "instance", type_word(field.type), missing))
+        written = f", written as {formats[field.name]}" if field.name in formats else ""
+        rows.append((field.name, "instance", type_word(field.type) + written, missing))
     for field in schema.field(INFO).type.value_type if INFO in schema.names else ():
         rows.append((field.name, "instance", "info, no feature", None))
-    own = [field for field in schema if field.name not in (*STANDARD, SUBJECT, INFO, CUTOFF)]
+    own = [field for field in schema if field.name not in (*STANDARD, SUBJECT, INFO, *key_columns(source.df))]
     rows += [(field.name, "bag", type_word(field.type), None) for field in own]
     return [dict(zip(("column", "ofEach", "takenAs", "missing"), row, strict=True)) for row in rows]
 

@@ -22,10 +22,11 @@ from spark_miml.experiment.configuration import (
 )
 from spark_miml.experiment.differences import Difference, differences, direction, finding
 from spark_miml.experiment.report.evaluation import evaluation_html
-from spark_miml.io.schema.bag_table import ID, LABELS_COL, SUBJECT, UNKNOWN_COL
+from spark_miml.io.schema.bag_table import CUTOFF, ID, LABELS_COL, SUBJECT, UNKNOWN_COL
 from spark_miml.io.spark.frames import column
+from spark_miml.io.spark.keys import has_cutoffs, key_columns, time_text
 from spark_miml.io.spark.outputs import POSITION
-from spark_miml.io.spark.score_writer import CUTOFF, PREDICTION, PROBABILITY
+from spark_miml.io.spark.score_writer import PREDICTION, PROBABILITY
 from spark_miml.io.storage.publish import Files
 from spark_miml.ml import MIMLEvaluator
 from spark_miml.ml.base.columns import field
@@ -76,7 +77,7 @@ def run(args: argparse.Namespace) -> None:
             if old:
                 before, before_resampled = _measured(evaluator, old.df, groups, False)
                 gaps = differences(metrics, before.sums.metrics(), resampled, before_resampled)
-            subjects = resampled.subjects if {SUBJECT, CUTOFF} & set(new.df.columns) else None
+            subjects = resampled.subjects if SUBJECT in new.df.columns or has_cutoffs(new.df) else None
             cutoffs = _cutoffs(new.df)
             if args.report is not None:
                 facts: dict[str, object] = {"bags": new.good, "invalid": new.bad, "subjects": subjects}
@@ -113,7 +114,7 @@ def _scores(spark: SparkSession, args: argparse.Namespace, given: Configuration,
             truth.append(column(field(source.df, weights, "number").name))
     scored = scoring.score(model, source, truth, args.input)
     counts = held.enter_context(scored.held())
-    keys = scoring.key_columns(scored.df) if ID in scored.df.columns else [POSITION]
+    keys = key_columns(scored.df) if ID in scored.df.columns else [POSITION]
     return _Scores(scoring.with_ids(scored.df), keys, counts.good, counts.bad, len(model.labels))
 
 
@@ -132,9 +133,7 @@ def _on_common_bags(own: _Scores, other: _Scores) -> _Scores:
 def _measured(
     evaluator: MIMLEvaluator, df: DataFrame, groups: int, for_report: bool
 ) -> tuple[Measurement, Resampled]:
-    others = {"subject": _subjects(df)} | (
-        {CUTOFF: scoring.time_text(F.col(CUTOFF))} if CUTOFF in df.columns else {}
-    )
+    others = {"subject": _subjects(df)} | ({CUTOFF: time_text(F.col(CUTOFF))} if has_cutoffs(df) else {})
     probability_col = PROBABILITY if for_report and PROBABILITY in df.columns else None
     found = measure(evaluator, df, True, probability_col, **others)
     return found, resample(found.rows, found.labels, found.sums, groups)
@@ -142,9 +141,9 @@ def _measured(
 
 def _cutoffs(df: DataFrame) -> list[str] | None:
     """The first and the last."""
-    if CUTOFF not in df.columns:
+    if not has_cutoffs(df):
         return None
-    return list(df.select(scoring.time_text(F.min(CUTOFF)), scoring.time_text(F.max(CUTOFF))).collect()[0])
+    return list(df.select(time_text(F.min(CUTOFF)), time_text(F.max(CUTOFF))).collect()[0])
 
 
 def _print_figures(found: Measurement, resampled: Resampled, gaps: dict[str, Difference]) -> None:

@@ -16,11 +16,12 @@ from spark_miml.cli.heat_maps import MOST_PANELS, Panel, file_name, heat_map, re
 from spark_miml.cli.record import model_record, recording
 from spark_miml.errors import InputError
 from spark_miml.io.arrow import to_numpy
-from spark_miml.io.schema.bag_table import ID, ORDER, BagMetadata
+from spark_miml.io.schema.bag_table import CUTOFF, ID, ORDER, BagMetadata
 from spark_miml.io.spark.hadoop import FileSystem
+from spark_miml.io.spark.keys import has_cutoffs, key_columns, time_text
 from spark_miml.io.spark.outputs import POSITION, Kind, writing
 from spark_miml.io.spark.reader import Source
-from spark_miml.io.spark.score_writer import CUTOFF, INSTANCE_SCORES, PREDICTION, PROBABILITY, write_rows
+from spark_miml.io.spark.score_writer import INSTANCE_SCORES, PREDICTION, PROBABILITY, write_rows
 from spark_miml.rdd.explanations import instance_rows, score_matrix
 from spark_miml.rdd.failures import naming
 from spark_miml.rdd.progress import phase
@@ -66,7 +67,7 @@ def run(args: argparse.Namespace) -> None:
         with scored.held() as counts, naming(args.input):
             bags = scoring.with_ids(scored.df).where(F.col(PREDICTION).isNotNull())
             bags = bags.withColumnRenamed(INSTANCE_SCORES, "scores")
-            wanted = POSITION, *scoring.key_columns(bags), "scores", *["info"] * len(info)
+            wanted = POSITION, *key_columns(bags), "scores", *["info"] * len(info)
             rows = instance_rows(bags.select(*wanted), model.labels, args.top)
             with phase(spark, f"Writing {args.output}"):
                 _write(model, rows, source.metadata, args, format)
@@ -104,10 +105,8 @@ def _write(model: Any, rows: DataFrame, metadata: BagMetadata, args: argparse.Na
 def _draw(bags: DataFrame, count: int, labels: list[str], order: str, args: argparse.Namespace) -> None:
     """The workers draw. A label's colours span its scores in all bags, so that the images can be compared."""
     bags = bags.withColumn(PROBABILITY, vector_to_array(F.col(PROBABILITY)))
-    if CUTOFF in bags.columns:  # ids repeat
-        bags = bags.withColumn(
-            ID, F.concat_ws("_", F.col(ID).cast("string"), scoring.time_text(F.col(CUTOFF)))
-        )
+    if has_cutoffs(bags):  # ids repeat
+        bags = bags.withColumn(ID, F.concat_ws("_", F.col(ID).cast("string"), time_text(F.col(CUTOFF))))
 
     def extremes(batches: Iterator[Any]) -> Iterator[Any]:
         for batch in batches:

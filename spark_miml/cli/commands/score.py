@@ -7,20 +7,22 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType, DoubleType, NullType, StringType, StructField, StructType
+from pyspark.sql.types import ArrayType, DataType, DoubleType, NullType, StructField, StructType
 
 from spark_miml.cli import inputs, models, outputs, pipelines, scoring, session, settings
 from spark_miml.cli.record import Record, model_record, recording
 from spark_miml.core.outputs.novelty import UNUSUAL
 from spark_miml.errors import CheckFailed, EmptyInput, InputError
-from spark_miml.io.schema.bag_table import BAG, ID, LABELS_COL, ORDER, UNKNOWN_COL, BagMetadata
+from spark_miml.io.schema.assembly import ASSEMBLY
+from spark_miml.io.schema.bag_table import BAG, CUTOFF, ID, LABELS_COL, ORDER, UNKNOWN_COL, BagMetadata
 from spark_miml.io.schema.columns import Header, folded, items_of
 from spark_miml.io.schema.options import flag, listed
 from spark_miml.io.spark.frames import column
+from spark_miml.io.spark.keys import cutoff_columns, has_cutoffs, key_columns
 from spark_miml.io.spark.outputs import POSITION, SCORES, writing
 from spark_miml.io.spark.rankings import LABEL, LONG_COLUMNS, MODEL, long_table
 from spark_miml.io.spark.reader import Source
-from spark_miml.io.spark.score_writer import CUTOFF, KEY_INSTANCES, Scores, write_rows
+from spark_miml.io.spark.score_writer import KEY_INSTANCES, Scores, write_rows
 from spark_miml.io.spark.tables import TABLE, CatalogTable, Destination, PartitionedFolder
 from spark_miml.ml.base.explanations import label_array
 from spark_miml.ml.evaluation import labels_left_out
@@ -78,7 +80,7 @@ def run(args: argparse.Namespace) -> None:
         scored, df, kept = _scores(model, source, args, format)
         if args.long:
             further = [NOVELTY, UNUSUAL_FEATURE] if args.novelty else []
-            within = list(dict.fromkeys([*({CUTOFF} & set(kept)), *_partition_columns(args)]))
+            within = list(dict.fromkeys([*cutoff_columns(df), *_partition_columns(args)]))
             model_id, count = record["model"]["id"], len(model.labels)
             df = long_table(df, label_array(model), count, model_id, kept, further, within, args.top)
 
@@ -171,15 +173,22 @@ def _read(spark: SparkSession, args: argparse.Namespace, model: Any, format: str
         if not args.allow_empty or error.name != args.input:  # one empty file says nothing of the others
             raise
         log.warning(error)
-    # No bags, in columns that the model takes. They give an output that has its header or its schema.
-    encoder = model._learned.form.encoder
-    fields = [StructField(name, NullType()) for name in (encoder.schema.names if encoder else ())]
-    schema = StructType().add(BAG, ArrayType(StructType(fields) if encoder else ArrayType(DoubleType())))
-    for name in dict.fromkeys([ID, *map(str, _wanted_columns(args))]):
-        schema.add(name, StringType())
-    labels = F.lit(None).cast(ArrayType(model._label_type.carrier))
-    df = spark.range(0).select(*(F.lit(None).cast(own.dataType).alias(own.name) for own in schema))
-    return Source(df.withColumn(LABELS_COL, labels), BagMetadata())
+    return _no_bags(spark, model, list(map(str, _wanted_columns(args))))
+
+
+def _no_bags(spark: SparkSession, model: Any, kept: list[str]) -> Source:
+    """Empty columns that the model takes. They give an output that has its header or its schema."""
+    numbers, schema = ArrayType(DoubleType()), model._learned.form.schema
+    types: dict[str, DataType | str] = dict.fromkeys([ID, *kept], "string")
+    types[LABELS_COL] = ArrayType(model._label_type.carrier)
+    types[BAG] = ArrayType(numbers) if model.hasParam("bagCol") else numbers
+    if schema:
+        types[BAG] = ArrayType(StructType([StructField(name, NullType()) for name in schema.names]))
+        types |= {CUTOFF: "date"} if schema.event_time else {}
+    df = spark.range(0).select(*(F.lit(None).cast(kind).alias(name) for name, kind in types.items()))
+    assembly = model._assembly
+    df = df.withMetadata(BAG, {ASSEMBLY: assembly.to_json()} if assembly else {})
+    return Source(df, BagMetadata(id_name=assembly.ids[0] if assembly and len(assembly.ids) == 1 else ID))
 
 
 def _scores(
@@ -201,9 +210,9 @@ def _scores(
     dropped = [*known, _INFO, *(() if args.novelty else (NOVELTY, UNUSUAL_FEATURE))]
     df = _named(_with_order(scored.df) if by_order else scored.df, list(kept), dropped)
     for name in _partition_columns(args):
-        if name.lower() == CUTOFF and CUTOFF not in df.columns:
+        if name.lower() == CUTOFF and not has_cutoffs(df):
             raise InputError(f"--partition-by: the bags of {args.input} have no cut-off.")
-    return scored, df, [*({CUTOFF} & set(df.columns)), *kept]
+    return scored, df, [*cutoff_columns(source.df), *kept]
 
 
 def _record_and_judge(counts: Tally, has_novelty: bool, args: argparse.Namespace, record: Record) -> None:
@@ -247,7 +256,7 @@ def _with_known_labels(model: Any, source: Source, data: str) -> tuple[Source, l
     elif absent := [label for label in model.labels if str(label) not in declared]:
         log.warning(f"{data} never mentions {listed(absent)}, so these count as absent, not as unknown.")
     model.setParams(labelCol=LABELS_COL, unknownLabelsCol=UNKNOWN_COL if UNKNOWN_COL in df.columns else "")
-    read = {LABELS_COL, UNKNOWN_COL, model.getGroupCol()} - set(scoring.key_columns(df))
+    read = {LABELS_COL, UNKNOWN_COL, model.getGroupCol()} - set(key_columns(df))
     return Source(df, source.metadata), [name for name in df.columns if name in read]
 
 
@@ -257,7 +266,7 @@ def _kept(source: Source, args: argparse.Namespace, format: str) -> dict[str, st
     as_table = format in ("csv", "tsv")
     if ID not in names and args.keep is None and not as_table and not args.long:
         # Nothing else would tell which scores belong to which bag.
-        return {name: name for name in names if name not in (*OUTPUTS, CUTOFF)}
+        return {name: name for name in names if name not in (*OUTPUTS, *cutoff_columns(source.df))}
     id_name = source.metadata.id_name
     own = {name: name for name in names} | ({id_name: ID} if ID in names and folded(id_name) != ID else {})
     header = Header(list(own), args.input)
@@ -273,7 +282,9 @@ def _kept(source: Source, args: argparse.Namespace, format: str) -> dict[str, st
         if name.lower() in map(str.lower, (*OUTPUTS, POSITION, *(LONG_COLUMNS if args.long else ()))):
             raise InputError(f"{name!r} cannot be kept: the output has a column of that name.")
     return {
-        name: own[name] for name in chosen if name not in (ID, CUTOFF) and not (as_table and own[name] == ID)
+        name: own[name]
+        for name in chosen
+        if name not in key_columns(source.df) and not (as_table and own[name] == ID)
     }
 
 

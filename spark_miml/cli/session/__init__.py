@@ -49,7 +49,7 @@ def spark_session(args: argparse.Namespace) -> Iterator[SparkSession]:
 
 
 def input_names(args: argparse.Namespace) -> list[str]:
-    return getattr(args, "inputs", None) or ([args.input] if hasattr(args, "input") else [])
+    return getattr(args, "inputs", [])
 
 
 @contextmanager
@@ -69,7 +69,8 @@ def _session(args: argparse.Namespace) -> Iterator[SparkSession]:
             with following_tasks(spark.sparkContext):
                 wait_for_executors(spark.sparkContext)
                 if unsettled:
-                    rows = InputSize.through_spark(spark, args.input, args.format).batch_rows()
+                    sizes = [InputSize.through_spark(spark, path, args.format) for path in input_names(args)]
+                    rows = InputSize.together(sizes).batch_rows()
                     for key in unsettled:
                         spark.conf.set(key, rows[key])
                 yield spark
@@ -100,8 +101,8 @@ def shipped_file(path: str) -> str:
 
 def _start(args: argparse.Namespace) -> tuple[SparkSession, list[str]]:
     """The session, and the batch sizes that neither the user nor a look at local files has settled."""
-    data, format = getattr(args, "input", ""), getattr(args, "format", None)
-    size = InputSize.on_this_machine(data, format) if data else InputSize([])
+    data, format = input_names(args), getattr(args, "format", None)
+    size = InputSize.together([InputSize.on_this_machine(path, format) for path in data])
     if not jvm.submitted():
         jvm.launch(args, size.heap_megabytes(), short=size.total < _SHORT_RUN_BYTES)
     SparkContext._ensure_initialized()
@@ -120,7 +121,7 @@ def _start(args: argparse.Namespace) -> tuple[SparkSession, list[str]]:
         defaults["spark.ui.enabled"] = str(jvm.submitted()).lower()
     if not args.verbose and "log4j" not in (conf.get("spark.driver.extraJavaOptions") or ""):
         defaults["spark.log.level"] = "OFF"
-    read = [*input_names(args), getattr(args, "labels", None), getattr(args, "test", None)]
+    read = [*data, getattr(args, "labels", None), getattr(args, "test", None)]
     reads_a_table = any(name and name.startswith(TABLE) for name in read)
     # Without Hive's catalog, a table that is written would be forgotten with the session.
     if getattr(args, "output", "").startswith(TABLE) or (reads_a_table and _has_metastore()):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,6 +81,11 @@ class InputSize:
             if files and (size := FileSystem(spark, files[0]).size(unquote(files[0]))) > _BATCH_BYTES / 8:
                 return InputSize([(size, size / max(spark.read.parquet(unquote(files[0])).count(), 1))])
         return InputSize([])
+
+    @staticmethod
+    def together(sizes: Sequence[InputSize]) -> InputSize:
+        pieces = [piece for size in sizes for piece in size.pieces]
+        return InputSize(pieces, sum(size.total for size in sizes) if sizes else math.inf)
 
     def batch_rows(self) -> dict[str, str]:
         rows = max(1, int(_BATCH_BYTES // max([1, *(bag for _, bag in self.pieces)])))

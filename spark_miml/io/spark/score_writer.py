@@ -14,7 +14,6 @@ from spark_miml.io.schema.bag_table import ID, BagMetadata
 from spark_miml.io.spark.frames import column
 from spark_miml.io.spark.outputs import POSITION, Output
 
-CUTOFF = "cutoff"
 # Other outputs are written by their type alone.
 PREDICTION, RAW, PROBABILITY = "prediction", "rawPrediction", "probability"
 KEY_INSTANCES, INSTANCE_SCORES = "keyInstances", "instanceScores"

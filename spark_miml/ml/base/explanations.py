@@ -24,11 +24,12 @@ from spark_miml.core.outputs.importance import (
 )
 from spark_miml.errors import InputError
 from spark_miml.io.arrow import label_signs, matrix_rows
-from spark_miml.io.schema.bag_table import INFO
+from spark_miml.io.schema.bag_table import CUTOFF, INFO
 from spark_miml.io.spark.frames import column
-from spark_miml.io.spark.score_writer import CUTOFF
+from spark_miml.io.spark.keys import cutoff_columns
 from spark_miml.ml.base.classifier import ClassifierModel, ClassifierStage, label_columns
 from spark_miml.ml.base.columns import field, find, wrong_type
+from spark_miml.ml.base.events import is_time
 from spark_miml.ml.base.params import OPTIONAL_COLUMN, Setting
 from spark_miml.ml.base.stage import OutputColumn, require_batch
 from spark_miml.rdd.explanations import instance_rows
@@ -75,7 +76,7 @@ class ExplainingModel(InfoParams, ClassifierModel):
         return scored.withColumn(name, F.transform(column(name), with_info))
 
     def explainInstances(self, df: DataFrame, top: int | None = None) -> DataFrame:
-        """A row for each instance and label: the id, `instance`, the info's fields, `label` and `score`.
+        """A row for each instance and label: id, any `cutoff`, `instance`, the info, `label` and `score`.
 
         `instance` is a position in the bag, from 0. With `top`, only each bag's `top` best instances for each
         label. It is lazy, like `transform`. An invalid bag that `handleInvalid` lets pass has no rows.
@@ -89,15 +90,21 @@ class ExplainingModel(InfoParams, ClassifierModel):
             .transform(df)
             .select(
                 column(name).alias("id"),
+                *self._cutoffs(df),
                 F.col(_WORK).alias("scores"),
                 *([] if info is None else [info.alias("info")]),
             )
         )
         return self._named_rows(instance_rows(bags, self.labels, top), name)
 
+    def _cutoffs(self, df: DataFrame) -> list[Column]:
+        """The column `cutoff`, if the bags have cut-offs. Ids then repeat."""
+        found = self.getCutoffCol() and find(df, self.getCutoffCol())
+        return [column(found.name).alias(CUTOFF)] if found and is_time(found) else []
+
     def _named_rows(self, rows: DataFrame, id_name: str, *others: str) -> DataFrame:
         """`instance_rows` as users get them. A field whose name is taken gets `instance_` before it."""
-        cutoff = [CUTOFF] if CUTOFF in rows.columns else []
+        cutoff = cutoff_columns(rows)
         taken = {name.lower() for name in (id_name, *cutoff, "instance", "label", "score")}
         fields = []
         for own in rows.select("info.*").columns if "info" in rows.columns else ():
