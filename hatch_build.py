@@ -1,4 +1,4 @@
-"""Compiles the distance kernel: as the wheel's build hook, and in place with `python hatch_build.py`.
+"""Compiles the C kernels: as the wheel's build hook, and in place with `python hatch_build.py`.
 
 `python hatch_build.py --check` only compiles, with warnings as errors. `CC` names the compiler.
 """
@@ -15,7 +15,6 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 PACKAGE = "spark_miml/core/distances"
 FOLDER = Path(__file__).parent / PACKAGE
-SOURCE = FOLDER / "kernel.c"
 
 # No -ffast-math: the kernel relies on infinities, NaN and the order of its sums.
 FLAGS = "-std=c11 -O2 -fPIC -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math"
@@ -25,7 +24,7 @@ ARM_64 = {"neon": ""}
 
 
 def compile_kernel(output, flags=(), compiler=None):
-    """Link `output` from one object for older instruction set and precision. Raises OSError if it cannot."""
+    """Link `output` from an object for each kernel, instruction set and precision, or raise OSError."""
     compiler = shlex.split(compiler or os.environ.get("CC") or "cc")
 
     def run(*arguments):
@@ -37,20 +36,20 @@ def compile_kernel(output, flags=(), compiler=None):
     machine = run("-dumpmachine").split("-")[0]
     if machine not in ("x86_64", "amd64", "aarch64", "arm64") or sys.platform == "win32":
         raise OSError(f"the kernel is not written for {sys.platform} on {machine}")
-    variants = [""] + [
-        f"-DISA={name} -DBITS={bits} {options}"
-        for name, options in (X86_64 if machine in ("x86_64", "amd64") else ARM_64).items()
-        for bits in (32, 64)
-    ]
+    variants = [("distances", "")]
+    for name, options in (X86_64 if machine in ("x86_64", "amd64") else ARM_64).items():
+        variants += [("distances", f"-DISA={name} -DBITS={bits} {options}") for bits in (32, 64)]
+        variants += [("forest", f"-DISA={name} {options}")]
     with tempfile.TemporaryDirectory() as folder:
         objects = [Path(folder, f"{i}.o") for i in range(len(variants))]
-        for variant, file in zip(variants, objects, strict=True):
-            run(*FLAGS.split(), *variant.split(), *flags, "-c", SOURCE, "-o", file)
+        for (package, variant), file in zip(variants, objects, strict=True):
+            source = FOLDER.parent / package / "kernel.c"
+            run(*FLAGS.split(), *variant.split(), *flags, "-c", source, "-o", file)
         run("-shared", *flags, *objects, "-lm", "-o", output)
 
 
 def library_in_place():
-    return FOLDER / runpy.run_path(str(FOLDER / "library.py"))["library_name"](SOURCE.read_bytes())
+    return FOLDER / runpy.run_path(str(FOLDER / "library.py"))["library_name"](FOLDER.parent)
 
 
 def build_in_place():
@@ -74,7 +73,7 @@ class CustomBuildHook(BuildHookInterface):
                 self.add_library(build_data)
         except OSError as error:
             self.app.display_warning(
-                f"Building without the C kernel, so distances will run in numpy: {error}"
+                f"Building without the C kernel, so distances and trees will run in numpy: {error}"
             )
 
     def add_library(self, build_data):

@@ -24,8 +24,10 @@ needs_compiler = pytest.mark.skipif(
 MEASURE_TWICE = """
 from spark_miml.core.data.bags import Bags
 from spark_miml.core.distances import Hausdorff, kernel_name, library
+from spark_miml.core.forest import Forest
 for _ in range(2):
     found = Hausdorff(Bags.of([[[0.0, 0.0]]]), "max")(Bags.of([[[3.0, 4.0]]]))
+    assert Forest.join([], [])([[1.0]]).tolist() == [0]
 print(library.__file__, kernel_name(), found[0, 0])
 """
 
@@ -119,6 +121,7 @@ def test_the_kernel_under_the_sanitisers(tmp_path):
             "-k",
             "not numpy",
             Path(__file__).with_name("test_kernel.py"),
+            ROOT / "tests/forest/test_forest.py",
         ),
         cwd=ROOT,
         MIML_TEST_LIBRARY=str(tmp_path / "kernel.so"),

@@ -1,4 +1,4 @@
-"""Finds the compiled kernel, in a folder or in the zip that `--py-files` ships.
+"""Finds the library of the distance and forest kernels, in a folder or in the zip that `--py-files` ships.
 
 The build imports this file too, so it uses only the standard library.
 """
@@ -12,12 +12,14 @@ import zlib
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
 
-def library_name(source: bytes) -> str:
+def library_name(core: Traversable) -> str:
     """The name holds the platform and a checksum of the source, so a foreign or stale library never loads."""
+    source = b"".join((core / package / "kernel.c").read_bytes() for package in ("distances", "forest"))
     return f"kernel-{sys.platform}-{platform.machine()}-{zlib.crc32(source):08x}.so"
 
 
@@ -39,8 +41,8 @@ def kernels_in(library: ctypes.CDLL) -> list[Kernel]:
 
 
 def open_library() -> ctypes.CDLL:
-    package = resources.files(__package__)
-    file = package / library_name((package / "kernel.c").read_bytes())
+    core = resources.files("spark_miml.core")
+    file = core / "distances" / library_name(core)
     if not file.is_file():
         raise OSError(f"this copy of the package was not compiled for {sys.platform} on {platform.machine()}")
     if isinstance(file, Path):
@@ -62,14 +64,14 @@ def load_kernel() -> Kernel | None:
     except OSError as error:
         cause = str(error)
     logging.getLogger("spark_miml").warning(
-        f"Distances run in numpy, which is several times slower than the C kernel: {cause}. "
+        f"Distances and trees run in numpy, which is several times slower than the C kernel: {cause}. "
         "The kernel is compiled when the package is built, if there is a C compiler."
     )
     return None
 
 
 def kernel_name() -> str:
-    """What computes distances in this process: "avx512", "avx2", "neon" or "numpy".
+    """What computes distances and trees in this process: "avx512", "avx2", "neon" or "numpy".
 
     >>> kernel_name() in ("avx512", "avx2", "neon", "numpy")
     True
