@@ -69,20 +69,19 @@ def main() -> None:
         expected, ours = booster.predict(x, raw_score=True, num_threads=1), []
         for kernel in [*kernels, None]:
             with mock.patch.object(library, "load_kernel", return_value=kernel):
-                some = x if kernel else x[: ROWS // 10]
-                np.testing.assert_array_equal(forest(some), expected[: len(some)])
-                ours.append(cpu_seconds(forest, some) * ROWS / len(some))
+                np.testing.assert_array_equal(forest(x), expected)
+                ours.append(cpu_seconds(forest, x))
         rows.append(
             [
                 f"{len(forest.roots)} × {params['num_leaves']}",
                 f"{len(forest.used_features)} of {width}",
-                f"{theirs / ROWS * 1e6:.1f}",
-                *(f"{theirs / seconds:.1f}" for seconds in ours),
-                f"{ours[0] / ROWS / unit / forest.cost:.2f}",
+                f"{theirs / ROWS * 1e6:.1f} µs",
+                *(f"{theirs / seconds:.1f}×" for seconds in ours),
+                f"{ours[0] / ROWS / unit / forest.cost:.0%}",
             ]
         )
     names = [*(kernel.name for kernel in kernels), "numpy"]
-    print(aligned(["trees × leaves", "features used", "LightGBM, µs a row", *names, "time / cost"], rows))
+    print(aligned(["trees × leaves", "features used", "LightGBM, a row", *names, "time / cost"], rows))
     print("Under each instruction set: how many times as fast as LightGBM. All scores were equal to its own.")
 
 

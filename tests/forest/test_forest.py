@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from spark_miml.core.distances import library
-from spark_miml.core.forest import Forest, Forests, trees
+from spark_miml.core.forest import Forest, Forests, trees, twin
 from spark_miml.core.state import from_state, to_state
 from spark_miml.errors import InputError
 from tests.distances.test_kernel import compiled_kernels
@@ -137,6 +137,7 @@ def test_a_score_depends_on_its_row_alone(kernel, monkeypatch):
         np.testing.assert_array_equal(forest(x[:count].copy()), expected[:count])
     np.testing.assert_array_equal(forest(np.asfortranarray(x)[::-2]), expected[::-2])
     np.testing.assert_array_equal(forest(np.hstack([x, x])), expected)
+    monkeypatch.setattr(twin, "_ROWS", 50)
     monkeypatch.setattr(trees, "_CALL_COST", 70 * forest.cost)
     np.testing.assert_array_equal(forest(x), expected)
 

@@ -1,114 +1,16 @@
-"""Lays a forest out for kernel.c, and calls it. The structures there say what each field holds."""
-
-from __future__ import annotations
+"""Calls kernel.c."""
 
 import ctypes
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from spark_miml.core.data.bags import offsets_of
 from spark_miml.core.distances.library import Kernel
-
-if TYPE_CHECKING:
-    from spark_miml.core.forest.trees import Forest
-
-_LEAVES = 31  # in a piece
-_SETS = 32  # in a column
-_NULLS_LEFT, _NULLS_RIGHT, _IN_SET = _KINDS = range(3)
-_PIECE = np.dtype([("leaves", "f8", _LEAVES + 1), ("test_counts", "i4", len(_KINDS)), ("continues", "i4")])
-_TEST = np.dtype([("column", "u4"), ("operand", "u4"), ("struck", "u4")])
-_DERIVED = np.dtype([("source", "i8"), ("first", "i8"), ("codes", "i8")])
+from spark_miml.core.forest.layout import Layout
 
 
-class Layout:
-    """The same for every instruction set."""
-
-    def __init__(self, forest: Forest) -> None:
-        self._features = forest.used_features.astype(np.int64)
-        columns, operands, self._derived, self._tables = _columns(forest)
-        trees, firsts, counts = _leaves_below(forest)
-        piece_counts = -(-counts[forest.roots] // _LEAVES)
-        self._first_pieces = offsets_of(piece_counts)
-        # Places number the leaves of all pieces in turn, from left to right.
-        places = self._first_pieces[trees] * _LEAVES + firsts
-
-        # A split is tested in each piece that has some of the leaves on its left.
-        starts, stops = places[forest.children].T
-        spans = (stops - 1) // _LEAVES - starts // _LEAVES + 1
-        splits = np.repeat(np.arange(len(spans)), spans)
-        pieces = starts[splits] // _LEAVES + np.arange(len(splits)) - offsets_of(spans)[splits]
-        low, high = (np.clip(each[splits] - pieces * _LEAVES, 0, _LEAVES) for each in (starts, stops))
-        tests = np.empty(len(splits), _TEST)
-        tests["column"], tests["operand"] = columns[splits], operands[splits]
-        tests["struck"] = (1 << high) - (1 << low)
-        kinds = np.select(
-            [forest.category_counts > 0, forest.nulls_left], [_IN_SET, _NULLS_LEFT], _NULLS_RIGHT
-        )
-        self._tests = tests[np.lexsort([kinds[splits], pieces])]
-
-        self._pieces = np.zeros(self._first_pieces[-1], _PIECE)
-        homes, bits = np.divmod(places[~np.arange(len(forest.leaves))], _LEAVES)
-        self._pieces["leaves"][homes, bits] = forest.leaves
-        np.add.at(self._pieces["test_counts"], (pieces, kinds[splits]), 1)
-        self._pieces["continues"] = True
-        self._pieces["continues"][self._first_pieces[:-1]] = False
-
-    def fill(self, out: np.ndarray, x: np.ndarray, ends: np.ndarray, kernel: Kernel) -> None:
-        """Compute `out`, which is rows × runs of trees. Run i ends before tree `ends[i]`."""
-        sizes = *x.shape, len(self._features), len(self._derived), len(ends)
-        arrays = self._features, self._derived, self._tables, self._pieces, self._tests
-        pointers = [each.ctypes for each in (x, *arrays, self._first_pieces[ends], out)]
-        if kernel.function("forests", 32)(*map(ctypes.c_int64, sizes), *pointers):
-            raise MemoryError("There is no memory left for the forest kernel.")
-
-
-def _leaves_below(forest: Forest) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each node: its tree, the position of its first leaf in that tree, and how many leaves it has.
-
-    Leaves are negative nodes, so they lie at the end of these arrays.
-    """
-    levels, nodes = [], forest.roots
-    while len(splits := nodes[nodes >= 0]):
-        levels.append((splits, *forest.children[splits].T))
-        nodes = forest.children[splits].ravel()
-    trees, firsts, counts = np.zeros((3, len(forest.features) + len(forest.leaves)), np.int64)
-    trees[forest.roots], counts[:] = np.arange(len(forest.roots)), 1
-    for splits, left, right in reversed(levels):
-        counts[splits] = counts[left] + counts[right]
-    for splits, left, right in levels:
-        trees[left] = trees[right] = trees[splits]
-        firsts[left], firsts[right] = firsts[splits], firsts[splits] + counts[left]
-    return trees, firsts, counts
-
-
-def _columns(forest: Forest) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Each split's column and operand; and the derived columns, with their tables."""
-    used = forest.used_features
-    sources = np.searchsorted(used, forest.features)
-    columns, operands = sources.copy(), forest.thresholds.astype(np.float32).view(np.uint32)
-
-    with_zeros, numbers = np.unique(sources[forest.zeros_are_null], return_inverse=True)
-    columns[forest.zeros_are_null] = len(used) + numbers
-    derived, tables, first = [(source, 0, 0) for source in with_zeros], [np.zeros(0, np.uint32)], 0
-    for source, sets in _distinct_sets(forest, sources).items():
-        for start in range(0, len(sets), _SETS):
-            together = sets[start : start + _SETS]
-            table = np.zeros(max(max(codes) for codes, _ in together) + 2, np.uint32)
-            for bit, (codes, splits) in enumerate(together):
-                table[list(codes)] |= np.uint32(1 << bit)
-                columns[splits], operands[splits] = len(used) + len(derived), 1 << bit
-            derived.append((source, first, len(table) - 1))
-            tables.append(table)
-            first += len(table)
-    return columns, operands, np.array(derived, _DERIVED), np.concatenate(tables)
-
-
-def _distinct_sets(forest: Forest, sources: np.ndarray) -> dict[int, list[tuple[tuple[int, ...], list[int]]]]:
-    """For each column of categories, its distinct sets, each with the splits that test it."""
-    found: dict[int, dict[tuple[int, ...], list[int]]] = {}
-    codes, offsets = forest.categories.tolist(), offsets_of(forest.category_counts).tolist()
-    for split in np.flatnonzero(forest.category_counts).tolist():
-        own = tuple(codes[offsets[split] : offsets[split + 1]])
-        found.setdefault(sources[split], {}).setdefault(own, []).append(split)
-    return {source: list(sets.items()) for source, sets in found.items()}
+def fill(kernel: Kernel, out: np.ndarray, x: np.ndarray, layout: Layout, ends: np.ndarray) -> None:
+    """Compute `out`, which is rows × forests. Forest f ends before piece `ends[f]`."""
+    sizes = *x.shape, len(layout.features), len(layout.derived), len(ends)
+    arrays = x, layout.features, layout.derived, layout.tables, layout.pieces, layout.tests, ends, out
+    if kernel.function("forests", 32)(*map(ctypes.c_int64, sizes), *(each.ctypes for each in arrays)):
+        raise MemoryError("There is no memory left for the forest kernel.")

@@ -5,7 +5,7 @@
  * are struck out. The lowest bit that remains is the row's leaf. No branch depends on a row.
  *
  * A word holds a piece of a tree, of up to 31 leaves. Its last bit is never struck out, has the value 0, and means
- * that the row's leaf is in a later piece. compiled.py makes this layout.
+ * that the row's leaf is in a later piece. layout.py makes this layout.
  *
  * hatch_build.py compiles this file once for each instruction set ISA.
  */
@@ -43,7 +43,7 @@ typedef union {
 #define JOIN(name, isa) name##_##isa##_32
 #define EXPORTED(name, isa) JOIN(name, isa)
 
-/* ---- What Python passes: see compiled.py for the same structures ---- */
+/* ---- What Python passes: see layout.py for the same structures ---- */
 
 enum { NULLS_LEFT, NULLS_RIGHT, IN_SET, KINDS };
 #define LAST_BIT 0x80000000u
@@ -110,7 +110,7 @@ static void derive(const Column *restrict source, const uint32_t *table, int32_t
     int32_t places[ROWS];
     EACH_ROW {
         float value = source->value[row];
-        places[row] = (value > -1) & (value < codes) ? (int32_t)value : codes;
+        places[row] = ((value > -1) & (value < codes)) ? (int32_t)value : codes;
     }
     UNROLLED for (int row = 0; row < ROWS; row++) out->word[row] = table[places[row]];
 }

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from spark_miml.core.distances import library
-from spark_miml.core.forest import lightgbm_text, twin
-from spark_miml.core.forest.compiled import Layout
+from spark_miml.core.forest import compiled, lightgbm_text, twin
+from spark_miml.core.forest.layout import Layout
 from spark_miml.core.state import saved
 from spark_miml.errors import InputError
 
@@ -91,12 +91,12 @@ class Forest:
         width = self.used_features.max(initial=-1) + 1
         if x.ndim != 2 or x.shape[1] < width:
             raise ValueError(f"The trees need rows of at least {width} features, but the shape is {x.shape}.")
-        kernel, ends = library.load_kernel(), np.cumsum(tree_counts, dtype=np.int64)
-        if kernel is None:
-            return twin.scores(self, x, ends)
+        kernel, layout = library.load_kernel(), self._layout
+        fill = partial(compiled.fill, kernel) if kernel else twin.fill
+        ends = layout.first_pieces[np.cumsum(tree_counts, dtype=np.int64)]
         out, step = np.empty((len(x), len(ends))), 1 + int(_CALL_COST / (1 + self.cost))
         for start in range(0, len(x), step):
-            self._layout.fill(out[start : start + step], x[start : start + step], ends, kernel)
+            fill(out[start : start + step], x[start : start + step], layout, ends)
         return out
 
     @cached_property
