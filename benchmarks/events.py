@@ -84,7 +84,7 @@ def _aggregates(name: str) -> pd.DataFrame:
     return pd.DataFrame(np.hstack([part.reindex(rows.index) for part in parts]), rows.index)
 
 
-def _plain_trees(x: pd.DataFrame, y: pd.Series) -> Callable[[pd.DataFrame], np.ndarray]:
+def plain_trees(x: pd.DataFrame, y: pd.Series) -> Callable[[pd.DataFrame], np.ndarray]:
     """LightGBM in three folds that stop early, and are averaged."""
     params = {"objective": "binary", "num_leaves": 8, "learning_rate": 0.05, "feature_fraction": 0.3}
     params |= {"early_stopping_round": 60, "verbosity": -1, "num_threads": 1}
@@ -100,7 +100,7 @@ def _judge(name: str, count: int | None = None) -> None:
     print(f"{name}, {len(train):,} bags: {areas(y, model.predict_proba(bags))}")
     print(f"    {seconds:.0f} CPU s; {peak:,.0f} MB with the tables; {views}")
     x = _aggregates(name)
-    plain = [_plain_trees(x.loc[train.index], train[label])(x.loc[test.index]) for label in y]
+    plain = [plain_trees(x.loc[train.index], train[label])(x.loc[test.index]) for label in y]
     print(f"    trees on aggregates: {areas(y, np.column_stack(plain))}")
     if name == "Flights":
         truth = pd.read_parquet(FOLDER / "flights/flight_labels.parquet").set_index("flight_id")

@@ -17,8 +17,9 @@ from spark_miml.core.heads.mix import Mix
 from spark_miml.core.heads.view import Batch
 from spark_miml.core.outputs.calibration import Calibration
 from spark_miml.core.outputs.completion import Completion
+from spark_miml.core.outputs.contributions import Usual
 from spark_miml.core.outputs.explanation import highest, scores_without
-from spark_miml.core.outputs.importance import Feature
+from spark_miml.core.outputs.importance import Feature, require_few
 from spark_miml.core.outputs.novelty import Novelty, event_outlines, magnitudes, outlines
 from spark_miml.core.outputs.parts import in_parts
 from spark_miml.core.outputs.task import Task
@@ -56,6 +57,7 @@ class Model:
     largest_bag: int | None = None  # in training; far larger ones are scored in parts
     instance_scorer: Mix | None = None  # the scorer, made fast for bags of one instance
     novelty: Novelty | None = None
+    usual: Usual | None = None  # the values with which a bag's own are compared, to find its reasons
 
     @property
     def mix(self) -> Mix:
@@ -77,9 +79,9 @@ class Model:
         def score(piece: Bags) -> np.ndarray:
             return self.scorer(Batch(self.form.arranged(piece)[0], self.form))
 
-        return in_pieces(
-            score, bags, self.form.values(bags) + self.scorer.values_per_bag + len(self.labels), workers
-        )
+        reads_raw = isinstance(self.scorer, Mix) and self.scorer.reads_raw
+        values = bags.stored_values if reads_raw else self.form.values(bags)
+        return in_pieces(score, bags, values + self.scorer.values_per_bag + len(self.labels), workers)
 
     def probabilities(self, bags: Bags, workers: Workers | None = None) -> np.ndarray:
         return self.task.probabilities(self.scores(bags, workers))
@@ -106,9 +108,9 @@ class Model:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Bags × labels: each key instance's position, and the drop in score without it; else -1 and NaN.
 
-        It is the instance that scores highest. Without its only instance, a bag is taken to score the label's
-        mean. A caller that also wants the `instance_scores` passes its own way to them, so that they are
-        computed once.
+        It is the instance that scores highest; there is none where the bag's own columns alone decide.
+        Without its only instance, a bag is taken to score the label's mean. A caller that also wants the
+        `instance_scores` passes its own way to them, so that they are computed once.
         """
         whole = partial(self._whole, workers=workers)
         if len(large := np.flatnonzero(bags.sizes >= 2 * (self.largest_bag or np.inf))):
@@ -117,10 +119,29 @@ class Model:
             )  # they are scored whole here: removing an instance would change their parts
             scores[large] = whole(bags[large])
         keys = highest(bags, instance_scores() if instance_scores else self.instance_scores(bags, workers))
-        wanted = wanted & (keys >= 0)
+        wanted, features = wanted & (keys >= 0), self.features(None) if self.form.encoder else []
+        if self.usual and len({feature.by_bag for feature in features}) == 2:
+            wanted &= self.usual.events_matter(whole, self.form.arranged(bags)[0], features, scores)
         rescored = scores_without(whole, bags, keys, wanted)
         without = np.where(bags.sizes[:, None] > 1, rescored, self.mix.score_of_nothing)
         return np.where(wanted, keys, -1), np.where(wanted, scores - without, np.nan)
+
+    def reasons(self, names: Sequence[Any] | None) -> list[str]:
+        """What `contributions` tells apart: the `features`, the bag's size, and with cut-offs its recency."""
+        features = self.features(names)
+        require_few(features)
+        if self.usual is None:
+            raise InputError(
+                "This model is older than reasons, or its instances are sparse. Instance scores explain it."
+            )
+        return self.usual.names(features)
+
+    def contributions(self, bags: Bags, workers: Workers | None = None) -> np.ndarray:
+        """Bags × `reasons` × labels: by how much each raises the logit. Each costs five scorings."""
+        assert self.usual
+        score = partial(self._whole, workers=workers)
+        found = self.usual.contributions(score, self.form.arranged(bags)[0], self.features(None))
+        return found * self.calibration.slopes if self.calibration else found
 
     def novelties(self, bags: Bags, workers: Workers | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Each bag's novelty, and the position among `features` of its most unusual one, or -1."""

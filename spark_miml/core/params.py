@@ -13,6 +13,7 @@ from spark_miml.core.data.scaling import SCALINGS
 from spark_miml.core.distances import DISTANCES
 from spark_miml.core.rules import (
     NOT_NEGATIVE,
+    OPTIONS,
     POSITIVE,
     PROBABILITY,
     TEXT,
@@ -74,6 +75,8 @@ class Settings:
         1e-5, NOT_NEGATIVE, "stop when a round lowers the objective by no more than this share"
     )
 
+    # Boosted trees
+    tree_params: Any = _param(None, OPTIONS, "LightGBM's own params, as a map; they take the place of ours")  # noqa: RUF009
     # The baselines
     gamma: float | None = _param(
         None, POSITIVE, "γ in the kernel exp(-γ‖x - y‖²); unset, 1 / the total variance of x"

@@ -76,6 +76,15 @@ def _thresholds(value: Any) -> dict[str, float] | None:
     return None if None in converted.values() else converted
 
 
+def _options(value: Any) -> dict[str, Any] | None:
+    if not isinstance(value, Mapping):
+        return None
+    plain = {name: each.item() if isinstance(each, np.generic) else each for name, each in value.items()}
+    fits = all(isinstance(name, str) and isinstance(each, str | int | float) for name, each in plain.items())
+    return plain if fits else None
+
+
+OPTIONS = Rule("a map from names to numbers, texts or booleans", _options)
 TEXT = Rule("a text", lambda v: v if isinstance(v, str) else None)
 POSITIVE = number("above 0", lambda v: v > 0)
 NOT_NEGATIVE = number("of at least 0", lambda v: v >= 0)

@@ -44,6 +44,8 @@ class Summary:
     )  # on the labelled sample; the default first
     heldOutIntervals: dict[str, tuple[float, float]] = field(default_factory=dict)  # 95%
     baselineMetrics: dict[str, float] = field(default_factory=dict)  # of guessing by the labels' frequencies
+    heldOutSince: str | None = None  # where the figures are for later cases: the first cut-off among those
+    scoringCost: float | None = None  # about how many multiply-adds a usual bag takes
     numSubjects: int | None = None  # named; or else the clumps, and the bags that are in none
     numClumps: int | None = None  # of several sampled bags, where no subject was named
     labelCorrelations: LabelCorrelations | None = field(default=None, repr=False)
@@ -106,6 +108,9 @@ class Summary:
             figures["held-out figures"] = "none, since there are too few subjects or bags to hold any out"
         lines = {
             **figures,
+            "judged on": self.heldOutSince
+            and self.heldOutMetrics
+            and f"later cases, from the cut-off {self.heldOutSince} on, by fits to earlier ones",
             "subjects": self.numSubjects
             and self.numClumps is None
             and f"{self.numSubjects:,}, each held out whole",
@@ -117,6 +122,7 @@ class Summary:
             "scaling": self.scaling and self.scaling + chosen,
             "medoids": self.numMedoids and f"{self.numMedoids:,}, from a sample of {self.sampleSize:,}",
             "view weights": listed(self.viewWeights, 2),
+            "scoring cost": self.scoringCost and f"{self.scoringCost:.2g} multiply-adds a bag",
             "regParam": self.solver and f"{self.regParam:.3g}" + (" (chosen)" if self.regParamScores else ""),
             "rank": self.solver
             and f"{self.rank}" + (" (capped; ridge regression fits the rest)" * self.rankCapped),

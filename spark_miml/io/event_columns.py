@@ -54,12 +54,12 @@ def kind_of(name: str, kind: Any) -> str | None:
     raise InputError(f"Column {name!r} is of type {kind}, and must be {TYPES}. Convert it, or leave it out.")
 
 
-def raw_values(array: Any) -> np.ndarray:
+def raw_values(array: Any, caseless: bool = True) -> np.ndarray:
     """A column that is no embedding. Times that have a zone are taken in UTC, and durations in seconds."""
     kind, types = array.type, pa.types
     if types.is_string(kind) or types.is_large_string(kind) or types.is_dictionary(kind):
         texts = array.cast(pa.large_string()).dictionary_encode()
-        hashes = np.append(text_hashes(texts.dictionary.to_pylist()), np.nan)
+        hashes = np.append(text_hashes(texts.dictionary.to_pylist(), caseless), np.nan)
         return hashes[to_numpy(texts.indices.fill_null(-1))]
     if types.is_temporal(kind):
         unit = pa.duration("us") if types.is_duration(kind) else pa.timestamp("us", getattr(kind, "tz", None))
@@ -72,8 +72,8 @@ def raw_values(array: Any) -> np.ndarray:
 class _Scalars:
     """A column's values, with the members of `_Embeddings`."""
 
-    def __init__(self, array: Any) -> None:
-        self._values = values = raw_values(array)
+    def __init__(self, array: Any, caseless: bool) -> None:
+        self._values = values = raw_values(array, caseless)
         self.nbytes = np.full(len(values), 8)
         self.faults = {
             row: wrong_value(values[row]) for row in np.flatnonzero(unusable(values) & (values == values))
@@ -135,7 +135,11 @@ class EventColumn:
         self._parts: dict[int, tuple[_Scalars | _Embeddings, np.ndarray | None]] = {}
         for j, (name, field) in enumerate(fields, len(schema.names) - len(fields)):
             array, offsets = (field, None) if name.startswith(OF_THE_BAG) else unpack_lists(field)
-            part = _Embeddings(array, schema.widths[j]) if schema.kinds[j] == EMBEDDING else _Scalars(array)
+            part = (
+                _Embeddings(array, schema.widths[j])
+                if schema.kinds[j] == EMBEDDING
+                else _Scalars(array, schema.caseless)
+            )
             self._parts[j] = part, offsets
             places = np.array(list(part.faults), np.int64)
             if offsets is None:

@@ -91,7 +91,9 @@ def test_sampled_bags_that_are_medoids_or_landmarks_do_not_flatter_the_claim(vie
     monkeypatch.setattr("spark_miml.core.flow.preparation.SAMPLED_BAGS", 300)
     x = np.random.default_rng(0).normal(size=(3000, 1, 11))
     bags, y = list(x[:, :, :10]), (x[:, 0, 0] * x[:, 0, 1] + 0.3 * x[:, 0, 10] > 0).astype(int)
-    model = BagClassifier(views=view, n_medoids=300).fit(bags[:1500], y[:1500])
+    model = BagClassifier(views=view, n_medoids=300 if view == "similarities" else None).fit(
+        bags[:1500], y[:1500]
+    )
     assert 0.75 < claimed(model) < area(model, bags[1500:], y[1500:]) + 0.01
 
 

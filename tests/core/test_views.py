@@ -41,7 +41,9 @@ from tests.samples import dataset, in_blocks, labelled_bags, regression_rows, sa
 BAGS, TRUTH = labelled_bags(140)
 Y = 2 * TRUTH[:80] - 1
 BAGS, NEW = BAGS[:80], Bags.of(BAGS[80:])
-every_view = pytest.mark.parametrize("view", VIEWS)
+every_view = pytest.mark.parametrize(
+    "view", [name for name in VIEWS if name != "categories"]
+)  # that needs texts
 
 
 def test_measures_follow_their_formulas():
@@ -137,9 +139,8 @@ def test_the_loss_on_a_working_set_is_that_of_whole_bags_or_a_little_below():
 @every_view
 def test_a_view_learns_alone_ignores_the_order_of_rows_and_survives_saving(view):
     y = Y * (np.random.default_rng(0).random(Y.shape) < 0.8)
-    models = [
-        train("glocal", in_blocks(dataset(BAGS, y), n, n), views=view, scaling="standard") for n in (1, 5)
-    ]
+    scaling = {} if VIEWS[view].reads_raw else {"scaling": "standard"}
+    models = [train("glocal", in_blocks(dataset(BAGS, y), n, n), views=view, **scaling) for n in (1, 5)]
     scores = models[0].scores(NEW)
     assert models[0].summary.viewWeights == {view: 1}
     assert roc_auc_score(TRUTH[80:], scores) > 0.85
@@ -160,7 +161,8 @@ def test_the_iterative_solver_gives_the_same_head(view):
 @pytest.mark.parametrize("text", [False, True])
 def test_older_models_key_instance_is_the_one_that_scores_highest_alone(view, text):
     bags, y = documents(60, 0) if text else (BAGS, Y)
-    model = train("glocal", dataset(bags[:50], y[:50]), views=view, scaling="unit", max_iter=3, tol=1)
+    quick = {} if view == "instances" else {"max_iter": 3, "tol": 1}
+    model = train("glocal", dataset(bags[:50], y[:50]), views=view, scaling="unit", **quick)
     new = [*bags[50:], bags[0][[0, 0, 0]]]
     scores = model.scores(Bags.of(new))
     positions, drops = replace(model, instance_scorer=None).key_instances(

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from spark_miml.core.data import encoder as encoding
+from spark_miml.core.data import profile
 from spark_miml.core.data.dataset import Dataset
 from spark_miml.core.views.statistics import Statistics
 from spark_miml.local.events import raw_bags, training_events
@@ -14,11 +14,11 @@ from tests.events.samples import bags_and_labels
 def fitted(bags):
     _, schema, (raw,) = training_events(bags)
     data = Dataset.of([raw], np.ones((len(bags), 1), np.int8), [0])
-    return encoding.fit_encoder(data, schema, 0), raw
+    return profile.encoder_of(profile.take_profile(data, schema, 0), schema), raw
 
 
 def test_numbers_for_the_other_views():
-    bag = pd.DataFrame({"kind": ["a", "a", "a", "b", "b", None], "x": [1, 2, 3, 4, 10, None]})
+    bag = pd.DataFrame({"kind": ["a", "a", "a", "b", None, "b"], "x": [1, 2, 3, 4, 10, None]})
     encoder, _ = fitted([bag])
     (new,) = raw_bags([pd.DataFrame({"x": [10, None, 3], "kind": ["b", "never seen", None]})], encoder.schema)
     expected = [[0, 1, 0, 0, 7 / bag.x.std(ddof=0), 0], [0, 0, 1, 0, 0, 1], [0, 0, 0, 1, 0, 0]]
@@ -33,8 +33,8 @@ def test_a_time_gives_its_hour_and_its_weekday():
 
 
 def test_the_encoder_stays_small_however_many_categories_there_are(monkeypatch):
-    monkeypatch.setattr(encoding, "_SAMPLED_ROWS", 2000)
-    monkeypatch.setattr(encoding, "_MOST_CATEGORIES", 20)
+    monkeypatch.setattr(profile, "_SAMPLED_ROWS", 2000)
+    monkeypatch.setattr(profile, "_MOST_CATEGORIES", 20)
     items = np.random.default_rng(0).permutation(np.arange(40_000) % 10_000).astype(str)
     encoder, raw = fitted([pd.DataFrame({"item": part}) for part in np.split(items, 40)])
     assert (len(encoder.levels), encoder.width) == (20, 22)

@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 from spark_miml import InputError, local
 from spark_miml.core.data import survey
 from spark_miml.core.flow import preparation
-from spark_miml.core.views import boosting
+from spark_miml.core.views import booster, tables
 from spark_miml.mlflow import save_model
 from tests.events.samples import bags_and_labels, is_loss
 
@@ -34,7 +34,7 @@ def auc(model):
 def few_rounds():
     """These labels have no noise, so boosting would go on improving."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(boosting, "_LEAST_GAIN", 0.02)
+        patch.setattr(booster, "_LEAST_GAIN", 0.02)
         yield
 
 
@@ -97,17 +97,15 @@ def test_a_column_that_is_missing_or_of_another_type_is_named(model, change, mes
         model.predict([change(NEW[0])])
 
 
-def test_trees_are_saved_as_text_and_only_they_need_lightgbm(model, tmp_path):
+def test_a_saved_model_scores_without_lightgbm(model, tmp_path):
     model.save(tmp_path / "trees")
-    assert any(b"leaf_value=" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
     for copy in (local.load_model(tmp_path / "trees"), pickle.loads(pickle.dumps(model))):
         assert np.array_equal(copy.predict_proba(NEW), model.predict_proba(NEW))
-    fit(views="pooled").save(tmp_path / "pooled")
     NEW[0].to_parquet(tmp_path / "bag")
     code = "import sys, pandas; from spark_miml import local; "
     code += "local.load_model(sys.argv[1]).predict([pandas.read_parquet(sys.argv[2])]); "
     code += "assert 'lightgbm' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code, tmp_path / "pooled", tmp_path / "bag"], check=True)
+    subprocess.run([sys.executable, "-c", code, tmp_path / "trees", tmp_path / "bag"], check=True)
 
 
 def test_mlflow_scores_events_that_come_as_json(model, tmp_path):
@@ -139,7 +137,7 @@ def test_unknown_labels_and_bags_without_weight_teach_nothing(view):
 
 @both_views
 def test_small_probabilities_are_told_apart(view, monkeypatch):
-    monkeypatch.setattr(boosting, "_LEAST_GAIN", 1e-4)
+    monkeypatch.setattr(booster, "_LEAST_GAIN", 1e-4)
     random, risks = np.random.default_rng(0), np.array([0.002, 0.08, 0.7])
     kinds = random.choice(3, 1500, p=[0.5, 0.4, 0.1])
     table = pd.DataFrame({"kind": kinds.astype(str), "noise": random.random(1500)})
@@ -169,7 +167,7 @@ def test_trees_learn_from_the_bags_beyond_the_sample(view, monkeypatch):
 def test_trees_take_a_part_of_the_bags_that_do_not_fit(monkeypatch):
     for module in (preparation, survey):
         monkeypatch.setattr(module, "SAMPLED_BAGS", 20)
-    monkeypatch.setattr(boosting, "_MOST_BYTES", 50_000)
+    monkeypatch.setattr(tables, "_MOST_BYTES", 50_000)
     with pytest.warns(UserWarning, match="Trees are fitted on at most"):
         assert auc(fit(*bags_and_labels(600))) > 0.97
 
@@ -200,15 +198,15 @@ def test_an_embedding_beside_other_columns():
 @pytest.mark.parametrize("views", ["auto", "statistics,trees"])
 def test_numeric_bags_give_the_same_model_as_tables_and_as_arrays(views):
     arrays = list(np.random.default_rng(0).normal(size=(60, 3, 2)))
-    tables, y = [pd.DataFrame(bag, columns=["x", "y"]) for bag in arrays], [bag.max() > 1 for bag in arrays]
+    frames, y = [pd.DataFrame(bag, columns=["x", "y"]) for bag in arrays], [bag.max() > 1 for bag in arrays]
     assert np.array_equal(
-        fit(tables, y, views).predict_proba(tables), fit(arrays, y, views).predict_proba(arrays)
+        fit(frames, y, views).predict_proba(frames), fit(arrays, y, views).predict_proba(arrays)
     )
 
 
 @pytest.mark.parametrize(("width", "codes", "tried"), [(3, True, True), (3, False, False), (80, True, False)])
 def test_auto_tries_trees_on_arrays_only_if_they_look_like_a_table(width, codes, tried, monkeypatch):
-    monkeypatch.setattr(boosting, "_MANY_BAGS", 40)
+    monkeypatch.setattr("spark_miml.core.views.tables._MANY_BAGS", 40)
     x = np.random.default_rng(0).normal(size=(40, 2, width))
     x[..., 0] = x[..., 0].round() if codes else x[..., 0]
     assert ("boosting" in fit(list(x), x[:, 0, 1] > 0, "auto").summary_.seconds) == tried

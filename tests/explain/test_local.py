@@ -60,8 +60,8 @@ def test_in_large_bags_the_head_that_learned_from_instances_leads():
     bags = random.normal(size=(60, 50, 4))
     bags[y == 1, :2, 0] += 4
     whole, single = (
-        local.BagClassifier(views=view, n_medoids=20, scaling="none").fit(bags, y)._model.scorer
-        for view in ("similarities", "instances")
+        local.BagClassifier(views=view, n_medoids=count, scaling="none").fit(bags, y)._model.scorer
+        for view, count in (("similarities", 20), ("instances", None))
     )
     mix = replace(single, heads=whole.heads | single.heads, weights={"similarities": 0.8, "instances": 0.2})
     singles = Batch(singletons(np.vstack(bags[:20])))
@@ -140,7 +140,7 @@ def test_outlines_leave_out_nulls(size):
     found = outlines(Bags(bags.reshape(-1, 2), np.arange(3) * size))
     masked = np.ma.masked_invalid(bags)
     np.testing.assert_allclose(
-        found[:, :4], np.ma.hstack([masked.mean(1), (masked**2).mean(1) ** 0.5]).filled(0)
+        found[:, [0, 1, 3, 4]], np.ma.hstack([masked.mean(1), (masked**2).mean(1) ** 0.5]).filled(0)
     )
 
 

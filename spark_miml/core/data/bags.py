@@ -110,7 +110,7 @@ class Bags:
     def sums(self, values: Any) -> Any:
         """From a row for each instance, dense or sparse, to each bag's sum of rows."""
         count = self.offsets[-1]
-        return sparse.csr_array((np.ones(count), np.arange(count), self.offsets)) @ values
+        return sparse.csr_array((np.ones(count), np.arange(count), self.offsets), (len(self), count)) @ values
 
     def means(self, values: Any) -> Any:
         return self.sums(values) * (1 / self.sizes[:, None])

@@ -29,6 +29,7 @@ class Block:
     gaps: Any = None  # in k-medoids, each bag's distance to its cluster's medoid
     subjects: Any = None  # `subject_keys`, where the user named subjects; 0 for a bag without one
     times: Any = None  # the bags' cut-offs, where they have any
+    ids: Any = None  # in an event table: the keys of the bags' ids, or of their positions
 
     @staticmethod
     def concat(parts: Sequence[Block]) -> Block:

@@ -20,7 +20,8 @@ from threadpoolctl import threadpool_limits
 
 from spark_miml.core.data.bags import Bags, offsets_of, slices_within
 from spark_miml.core.data.blocks import BLOCK_BYTES, Block
-from spark_miml.core.data.raw import cutoffs_of, keyed
+from spark_miml.core.data.hashing import subject_keys
+from spark_miml.core.data.raw import RawBags, cutoffs_of, keyed
 from spark_miml.core.data.schema import Schema
 from spark_miml.errors import REWORDING, InputError
 
@@ -150,6 +151,8 @@ class Dataset:
             whole = replace(
                 whole, subjects=None if subjects is None else subjects[rows], times=cutoffs_of(piece)
             )
+            if isinstance(piece, RawBags):
+                whole = replace(whole, ids=subject_keys(range(rows.start, rows.stop)))
             whole = whole.where(whole.weights > 0)
             nbytes = 8 * (whole.x.stored_values + 1)
             blocks += [

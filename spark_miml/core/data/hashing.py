@@ -57,7 +57,14 @@ def order_keys(bags: Bags) -> np.ndarray:
 
 def subject_keys(subjects: Iterable[Any]) -> np.ndarray:
     """A key for each subject's name or number, the same for 7, 7.0 and "7"; 0 for None, NaN or no text."""
-    names = ("" if subject is None or subject != subject else label_text(subject) for subject in subjects)
+    names = (
+        str(subject)
+        if type(subject) in (str, int)
+        else ""
+        if subject is None or subject != subject
+        else label_text(subject)
+        for subject in subjects
+    )
     digests = (blake2b(name.encode(), digest_size=8).digest() if name else bytes(8) for name in names)
     return np.frombuffer(b"".join(digests), "<u8").astype(np.uint64)
 

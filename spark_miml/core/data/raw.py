@@ -90,32 +90,46 @@ class RawBags(Bags):
 
     def arranged(self) -> tuple[RawBags, np.ndarray]:
         schema, bags, rows = self.schema, self, np.arange(self.offsets[-1])
-        if schema.event_time:
-            ages = self.times[self.owners] - self.values(schema.names.index(schema.event_time))
-            kept = (ages > 0) & (ages <= (schema.window or np.inf))
-            if not kept.all():
-                rows = rows[kept]
-                bags = self.regrouped(rows, np.diff(offsets_of(kept)[self.offsets]))
+        if not (kept := self._is_read()).all():
+            rows = rows[kept]
+            bags = self.regrouped(rows, np.diff(offsets_of(kept)[self.offsets]))
         if schema.sorted_by:
             order = bags._order_by(schema.names.index(schema.sorted_by))
             bags, rows = bags.regrouped(order, bags.sizes), rows[order]
         if schema.time_column is not None and np.isnan(bags.times).any():
-            padded = bags.padded()
-            last = np.fmax.reduceat(padded.values(schema.time_column), padded.offsets[:-1])
-            bags = replace(bags, times=np.where(np.isnan(bags.times), last, bags.times))
+            bags = replace(bags, times=np.where(np.isnan(bags.times), bags.last_times(), bags.times))
         return bags, rows
 
+    def _is_read(self) -> np.ndarray:
+        """For each event, whether the model reads it."""
+        schema = self.schema
+        if schema.event_time:
+            ages = self.times[self.owners] - self.values(schema.names.index(schema.event_time))
+            return (ages > 0) & (ages <= (schema.window or np.inf))
+        is_null = np.isnan(dense(self.instances[:, :1])[:, 0]) & schema.skips_null_events
+        if is_null.any():
+            firsts = offsets_of(schema.widths)[: schema.instance_columns]
+            is_null[is_null] = np.isnan(dense(self.instances[np.flatnonzero(is_null)][:, firsts])).all(axis=1)
+        return ~is_null
+
+    def last_times(self) -> np.ndarray:
+        """Of each bag's last event; NaN if it has none."""
+        assert self.schema.time_column is not None
+        padded = self.padded()
+        return np.fmax.reduceat(padded.values(self.schema.time_column), padded.offsets[:-1])
+
     def _order_by(self, column: int) -> np.ndarray:
-        """Nulls come first. Events that tie are ordered by a hash of their values."""
+        """Nulls come first. Events that tie are ordered by a hash of their other values."""
         values, owners = np.nan_to_num(self.values(column), nan=-np.inf), self.owners
         order, same_bag = np.arange(len(values)), owners[1:] == owners[:-1]
         if np.any(same_bag & (values[1:] < values[:-1])):
             order = np.lexsort((values, owners))
         ties = same_bag & (values[order[1:]] == values[order[:-1]])
-        if not ties.any():
+        others = [other for other in range(self.schema.instance_columns) if other != column]
+        if not ties.any() or not others:
             return order
         runs, half = np.cumsum(np.append(False, ~ties), dtype=np.uint64), np.uint64(32)
-        return order[np.argsort(runs << half | content_keys(self.instances)[order] >> half)]
+        return order[np.argsort(runs << half | content_keys(self.matrix(others))[order] >> half)]
 
 
 def keyed(bags: Bags) -> tuple[Bags, np.ndarray]:

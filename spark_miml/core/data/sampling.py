@@ -51,6 +51,10 @@ class HashSample:
         factors = None if self.factors is None else self.factors[:count]
         return HashSample(self.seed, count, self.priorities[:count], self.sizes[:count], factors)
 
+    def without_factors(self) -> HashSample:
+        """For bags whose weights have them already."""
+        return replace(self, factors=None)
+
     def reweighted(self, factors: np.ndarray) -> HashSample:
         """With each bag's weight times its factor, and without the bags whose factor is 0."""
         kept, factors = factors > 0, factors if self.factors is None else factors * self.factors
@@ -132,6 +136,11 @@ class Sample:
     def targets(self) -> np.ndarray:
         """Each entry's mean over the copies, which for a label runs from -1 to 1; 0 where unknown."""
         return (self.positives - self.negatives) / np.where(self.known > 0, self.known, 1)
+
+    @property
+    def means(self) -> np.ndarray:
+        """Each target's, over its known entries."""
+        return (self.positives - self.negatives).sum(axis=0) / np.maximum(self.known.sum(axis=0), 1e-300)
 
     @property
     def signs(self) -> np.ndarray:

@@ -19,6 +19,7 @@ from spark_miml.core.state import saved
 from spark_miml.errors import InputError
 
 NUMBER, BOOLEAN, CATEGORY, TIME, EMBEDDING = "number", "boolean", "category", "time", "embedding"
+CASE_BITS = 12
 TYPES = "a number, boolean, text, date, timestamp or array of numbers"  # those that have a kind
 
 
@@ -33,6 +34,9 @@ class Schema:
     sorted_by: str | None = None  # the column that decides that order; None if the events come in it
     event_time: str | None = None  # where bags have cut-offs: the column that is compared with them
     window: float | None = None  # the seconds before a cut-off within which events count
+    listed: bool = False  # whether the user chose the features, so that even a running number is one
+    caseless: bool = True  # as in `text_hashes`; false for models of format 3
+    skips_null_events: bool = True  # a row of nulls, as an outer join leaves it, is no event; likewise
 
     def __post_init__(self) -> None:
         for name, count in Counter(self.names).items():
@@ -86,8 +90,8 @@ class Schema:
 def schema_of_numbers(width: int, as_embedding: bool) -> Schema:
     """For instances that came as arrays."""
     if as_embedding:
-        return Schema(["instance"], [EMBEDDING], [width])
-    return Schema([str(position) for position in range(width)], [NUMBER] * width, [1] * width)
+        return Schema(["instance"], [EMBEDDING], [width], listed=True)
+    return Schema([str(position) for position in range(width)], [NUMBER] * width, [1] * width, listed=True)
 
 
 def require_kind(name: str, expected: str, found: str | None, type_name: str) -> None:
@@ -100,7 +104,19 @@ def require_kind(name: str, expected: str, found: str | None, type_name: str) ->
         raise InputError(f"Column {name!r} held {held} in training, and is now of type {type_name}.")
 
 
-def text_hashes(texts: Iterable[str]) -> np.ndarray:
-    """48 bits of each text's hash, which a float64 holds exactly. They are part of the model format."""
+def text_hashes(texts: Sequence[str], caseless: bool) -> np.ndarray:
+    """Whole numbers that a float64 holds exactly. They are part of the model format.
+
+    If `caseless`, only the lowest CASE_BITS depend on a text's case and outer spaces.
+    """
+    exact = _hashes(texts)
+    if not caseless:
+        return exact.astype(np.float64)
+    folded = _hashes(text.strip().casefold() for text in texts) >> 8
+    return (folded << CASE_BITS | exact % 2**CASE_BITS).astype(np.float64)
+
+
+def _hashes(texts: Iterable[str]) -> np.ndarray:
+    """48 bits for each."""
     digests = (blake2b(text.encode(), digest_size=6).digest() for text in texts)
-    return np.array([int.from_bytes(digest, "big") for digest in digests], np.float64)
+    return np.array([int.from_bytes(digest, "big") for digest in digests], np.int64)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -18,21 +18,28 @@ class HeadFit:
     head: Head
     held_out: np.ndarray  # the sample's scores, each from a fit without that bag
     facts: dict[str, Any] = field(default_factory=dict)  # fields of the summary
+    dated: HeadFit | None = (
+        None  # one that reads the calendar too, for bags from the period that training saw
+    )
 
 
-class Candidate(Protocol):
+class Candidate:
     """A view that has been tried on the sample, and has not yet cost a pass over all the data."""
 
-    @property
-    def held_out(self) -> np.ndarray:
-        """As in HeadFit."""
+    held_out: np.ndarray  # as in HeadFit
+    dated: np.ndarray | None = None  # the same for its `dated` fit
 
     @property
     def scoring_costs(self) -> Costs:
         """What its head will cost for a usual bag."""
+        raise NotImplementedError
+
+    def grow(self) -> None:
+        """Takes the held-out scores anew, from fits on all bags."""
 
     def train(self) -> list[HeadFit]:
         """The final fit, on all bags, for each setting of the grid."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -42,9 +49,11 @@ class ViewSpec:
     attempt: Callable[[Run], Candidate]
     cost: Callable[[Run], float]  # about how many multiply-adds the attempt takes for one bag
     suits: Callable[[Run], bool] = lambda _: True  # whether `auto` should try it on these data
-    # For a costly view: held-out scores of the first TRIAL_BAGS sampled bags, from a small version of it.
+    # For a costly view: held-out scores of the first sampled bags, from a small version of it.
     probe: Callable[[Run], np.ndarray] | None = None
     # Whether it reads an event table's own columns, and not their encoding as numbers.
     reads_raw: bool = False
-    # Whether the sample shows it at its worst. Its candidate's `train` then also improves `held_out`.
-    needs_many_bags: bool = False
+    needs_many_bags: bool = (
+        False  # whether the sample shows it at its worst, so that its candidate should `grow`
+    )
+    params: tuple[str, ...] = ()  # those that it uses, of the params that only some views do

@@ -11,15 +11,20 @@ import numpy as np
 from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.dataset import Dataset
 from spark_miml.core.data.sampling import Sample
-from spark_miml.core.flow.candidates import HeadFit
+from spark_miml.core.flow.candidates import Candidate, HeadFit
 from spark_miml.core.flow.run import Run, applied
 from spark_miml.core.flow.scaling import TRIAL_BAGS
 from spark_miml.core.glocal.training import GlocalTrainer, HeadPlan, plan_head
 from spark_miml.core.heads.mix import LinearHead
 from spark_miml.core.heads.view import Costs, View
+from spark_miml.core.params import HEAD_PARAMS
 from spark_miml.core.validation.folds import Folds
 from spark_miml.core.validation.leave_out import LeaveOut
 
+GLOCAL_PARAMS = (
+    "scaling",
+    *(name for name in HEAD_PARAMS if name != "n_groups"),
+)  # completion has groups too
 _REUSED_SHARE = 0.25  # of all bags, from which sending the sample's features back beats measuring them again
 
 
@@ -57,7 +62,7 @@ def probed(run: Run, variant: Variant) -> np.ndarray:
     return leave_out.scores(leave_out.best_ridge)
 
 
-class GlocalCandidate:
+class GlocalCandidate(Candidate):
     """The best of a view's variants, with GLOCAL as its head."""
 
     def __init__(self, run: Run, *variants: Variant) -> None:
@@ -72,7 +77,10 @@ class GlocalCandidate:
             run.workers, run.counts, self._features, run.folds, plans, best.feature_keys
         )
         self.held_out = self._trainer.held_out
-        self.scoring_costs: Costs = best.view.costs(run.shape)
+
+    @property
+    def scoring_costs(self) -> Costs:
+        return self._view.costs(self._run.shape)
 
     def train(self) -> list[HeadFit]:
         fits = self._trainer.train(partial(_all_features, self._run, self._view, self._features))

@@ -13,7 +13,7 @@ from spark_miml.core.flow.candidates import HeadFit, ViewSpec
 from spark_miml.core.flow.run import Run
 from spark_miml.core.glocal.training import group_count
 from spark_miml.core.heads.groups import Groups
-from spark_miml.core.heads.mix import Mix
+from spark_miml.core.heads.mix import Dated, Mix
 from spark_miml.core.objectives.objective import HeldOut
 from spark_miml.core.outputs.mixing import Mixer, cross_mixed, mixed
 from spark_miml.core.params import Settings
@@ -36,6 +36,8 @@ def fit_mix(
 ) -> MixFit:
     """`tried` has the held-out scores of every view that was tried, and `views` all that could have been."""
     count, folds, loss = group_count(run.labelled, run.counts, settings), run.folds, run.objective.loss
+    if not run.labelled.groups and all(views[name].reads_raw for name in fits):
+        count = 1  # groups are found by distances, which these views have no other use for
     sample = _in_groups(run, count)
     if folds.can_judge:
         rows = np.flatnonzero(folds.judged(sample))
@@ -46,7 +48,10 @@ def fit_mix(
         scores = tried = {name: fit.head.scores(batch) for name, fit in fits.items()}
     weights = Mixer(scores, sample, folds, loss).weights()
     used = {name: weight for name, weight in weights.items() if weight > 0}
-    mix = Mix({name: fits[name].head for name in used}, used, run.counts.means)
+    mix, dated_scores = Mix({name: fits[name].head for name in used}, used, run.counts.means), None
+    if folds.can_judge and any(fit.dated for fit in fits.values()):
+        dated, dated_scores = _dated_mix(run, fits, sample, rows)
+        mix = replace(mix, dated=dated)
 
     # Where heads report the same fact, that of the heaviest counts.
     lightest_first = sorted(fits, key=weights.__getitem__)
@@ -59,10 +64,23 @@ def fit_mix(
     facts |= {"viewWeights": dict.fromkeys(views, 0.0) | weights, "groupNames": listed}
     return MixFit(
         mix,
-        HeldOut(sample, folds, mixed(scores, used), cross_mixed(tried, sample, folds, loss)),
+        HeldOut(sample, folds, mixed(scores, used), cross_mixed(tried, sample, folds, loss), dated_scores),
         None if run.labelled.groups or count == 1 else run.groups(count),
         facts,
     )
+
+
+def _dated_mix(
+    run: Run, fits: Mapping[str, HeadFit], sample: Sample, rows: np.ndarray
+) -> tuple[Dated, np.ndarray]:
+    """The mix of the heads that read the calendar too, and its held-out scores."""
+    assert run.data.encoder
+    fits = {name: fit.dated or fit for name, fit in fits.items()}
+    scores = {name: fit.held_out[rows] for name, fit in fits.items()}
+    weights = Mixer(scores, sample, run.folds, run.objective.loss).weights()
+    used = {name: weight for name, weight in weights.items() if weight > 0}
+    mix = Mix({name: fits[name].head for name in used}, used, run.counts.means)
+    return Dated(run.data.encoder.period, mix), mixed(scores, used)
 
 
 def _in_groups(run: Run, count: int) -> Sample:

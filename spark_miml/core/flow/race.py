@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from spark_miml.core.data.dataset import LimitError, warn
 from spark_miml.core.flow.candidates import Candidate, ViewSpec
 from spark_miml.core.flow.run import Run
+from spark_miml.core.outputs.mixing import Mixer
 
 
 def race(run: Run, views: Mapping[str, ViewSpec]) -> dict[str, Candidate]:
@@ -27,18 +28,20 @@ def race(run: Run, views: Mapping[str, ViewSpec]) -> dict[str, Candidate]:
         except LimitError as error:
             refusals[name] = error
 
-    for name in (name for name, view in suited.items() if not view.probe):
-        attempt(name)
-    _train_early(run, candidates, views)
     probes = {name: view.probe for name, view in suited.items() if view.probe}
+    if not run.has_large_sample:  # a probe says little of a view that needs many bags, so it is a last resort
+        probes = {name: probe for name, probe in probes.items() if not views[name].needs_many_bags}
+    for name in (name for name in suited if name not in probes):
+        attempt(name)
+    _grow(run, candidates, views)
+    going_on = list(probes)
     if candidates and probes and run.folds.can_judge:
         with run.workers.phase("views", "Probing the costly views"):
             mixer = run.mixer(held_out(candidates) | {name: probe(run) for name, probe in probes.items()})
-            # With more bags than the sample, few views will earn their passes, so the race is stricter.
+            # With more bags than the usual sample, few views will earn their passes, so the race is stricter.
             costs = {name: views[name].cost(run) for name in probes}
-            going_on = mixer.promising(costs, in_turn=run.leaves_bags_out)
-            probes = {name: probe for name, probe in probes.items() if name in going_on}
-    for name in probes:
+            going_on = mixer.promising(costs, run.leaves_bags_out, must_add=run.has_large_sample)
+    for name in (name for name in probes if name in going_on):
         attempt(name)
     for name, refusal in refusals.items():
         if not candidates:
@@ -47,23 +50,32 @@ def race(run: Run, views: Mapping[str, ViewSpec]) -> dict[str, Candidate]:
     return {name: candidates[name] for name in views if name in candidates}
 
 
-def _train_early(run: Run, candidates: dict[str, Candidate], views: Mapping[str, ViewSpec]) -> None:
+def _grow(run: Run, candidates: dict[str, Candidate], views: Mapping[str, ViewSpec]) -> None:
     """Fits the promising views that need many bags on all of them, so that others meet them at their best."""
     hungry = [name for name in candidates if views[name].needs_many_bags]
-    if hungry and run.folds.can_judge:
+    if hungry and run.leaves_bags_out and run.folds.can_judge:
         # They are the last to be dropped, since the sample shows them at their worst.
         order = sorted(candidates, key=lambda name: (name in hungry, -views[name].cost(run)))
-        for name in run.mixer(held_out(candidates)).worth_keeping(order):
-            if name in hungry:
-                candidates[name].train()
+        for name in _kept(run, candidates, lambda mixer: mixer.worth_keeping(order)):
+            candidates[name].grow()
 
 
 def winners(run: Run, candidates: Mapping[str, Candidate], views: Mapping[str, ViewSpec]) -> list[str]:
     """The views that get a final fit."""
-    mixer = run.mixer(held_out(candidates))
-    if run.leaves_bags_out:  # each view then costs passes, and must earn them
-        return mixer.worth_keeping(sorted(candidates, key=lambda name: -views[name].cost(run)))
-    return [name for name, weight in mixer.weights().items() if weight > 0]
+    if run.leaves_bags_out or run.has_large_sample:  # each view then costs passes, and must earn them
+        order = sorted(candidates, key=lambda name: -views[name].cost(run))
+        return _kept(run, candidates, lambda mixer: mixer.worth_keeping(order))
+    return _kept(
+        run, candidates, lambda mixer: [name for name, weight in mixer.weights().items() if weight > 0]
+    )
+
+
+def _kept(run: Run, candidates: Mapping[str, Candidate], choose: Callable[[Mixer], list[str]]) -> list[str]:
+    """The views that are chosen for later bags, or for those whose dates training saw."""
+    scores = held_out(candidates)
+    dated = {name: candidate.dated for name, candidate in candidates.items() if candidate.dated is not None}
+    chosen = choose(run.mixer(scores)) + (choose(run.mixer(scores | dated)) if dated else [])
+    return [name for name in candidates if name in chosen]
 
 
 def try_view(run: Run, name: str, view: ViewSpec) -> Candidate:

@@ -83,6 +83,10 @@ class Run:
     def labels(self) -> Sample:
         return self._selection.labels
 
+    @property
+    def has_large_sample(self) -> bool:
+        return len(self.chosen) > 2 * SAMPLED_BAGS
+
     @cached_property
     def sampled(self) -> Dataset:
         return self._caches.enter_context(self.chosen.select(self.labelled).cached())
@@ -96,7 +100,8 @@ class Run:
     @cached_property
     def raw_sample(self) -> Sample:
         """A part of each bag if they are large, and fewer bags if they are wide."""
-        return self.data.fetch_affordable(self.chosen, labelled=True, raw=True)
+        chosen = self.chosen.first(SAMPLED_BAGS) if self.has_large_sample else self.chosen
+        return self.data.fetch_affordable(chosen, labelled=True, raw=True)
 
     @cached_property
     def sample(self) -> Sample:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from spark_miml.core.data.dataset import warn
 from spark_miml.core.flow.candidates import ViewSpec
-from spark_miml.core.flow.explainers import learn_novelty, with_explainers
+from spark_miml.core.flow.explainers import with_explainers
 from spark_miml.core.flow.mixing import MixFit, fit_mix
 from spark_miml.core.flow.race import held_out, race, try_view, winners
 from spark_miml.core.flow.retraining import checked_for_chance
@@ -26,8 +26,7 @@ def train(run: Run, views: Mapping[str, ViewSpec], automatic: bool, explained: b
     models = [_finished(run, fit) for fit in fits]
     if not explained:
         return models
-    novelty = learn_novelty(run)
-    return [with_explainers(run, model, novelty) for model in models]
+    return with_explainers(run, models)
 
 
 def fit_mixes(run: Run, views: Mapping[str, ViewSpec], automatic: bool) -> list[MixFit]:
@@ -50,10 +49,19 @@ def fit_mixes(run: Run, views: Mapping[str, ViewSpec], automatic: bool) -> list[
 
 def _finished(run: Run, fit: MixFit) -> Model:
     """The objective calibrates the mix on its held-out scores, and takes the figures from them."""
-    facts = fit.facts | {"numSubjects": run.subjects.count, "numClumps": run.subjects.clumps}
-    model = replace(run.model(fit.mix, facts), groups=fit.groups, largest_bag=run.data.survey.largest_bag)
+    facts = (
+        fit.facts | run.folds.facts | {"numSubjects": run.subjects.count, "numClumps": run.subjects.clumps}
+    )
+    model = run.model(fit.mix, facts | {"scoringCost": fit.mix.cost(run.shape)})
+    schema, counts, judged = model.form.schema, run.counts, fit.held_out.sample
+    is_set = not (schema and (schema.ordered or schema.event_time))  # a history is never scored in parts
+    model = replace(model, groups=fit.groups, largest_bag=run.data.survey.largest_bag if is_set else None)
+    if not run.folds.is_partition:  # new bags are like the judged ones, and not like all
+        counts = replace(
+            counts, positives=judged.positives.sum(axis=0), negatives=judged.negatives.sum(axis=0) + 1e-9
+        )
     with run.workers.phase("calibration", "Calibrating the scores"):
-        model = run.objective.calibrated(model, fit.held_out, run.counts)
+        model = run.objective.calibrated(model, fit.held_out, counts)
     model = replace(model, summary=replace(model.summary, seconds=dict(run.workers.seconds)))
     if run.subjects.held_out:
         return run.objective.with_figures(model, fit.held_out)

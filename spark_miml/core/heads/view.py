@@ -109,6 +109,9 @@ class Batch:
         self.raw, self._encode = raw, encode
         self._done: dict[int, Any] = {}
 
+    def __getitem__(self, which: np.ndarray) -> Batch:
+        return Batch(self.raw[which], self._encode)
+
     @cached_property
     def bags(self) -> Bags:
         return self._encode(self.raw) if self._encode else self.raw

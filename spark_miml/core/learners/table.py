@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from spark_miml.core.data.dataset import Dataset
+from spark_miml.core.flow.candidates import ViewSpec
 from spark_miml.core.flow.preparation import prepared
 from spark_miml.core.flow.run import Run
 from spark_miml.core.learners.baseline import MAX_BAGS
 from spark_miml.core.learners.boost import train_boost
 from spark_miml.core.learners.dmimlsvm import train_dmimlsvm
-from spark_miml.core.learners.glocal import train_on_bags, train_on_vectors
+from spark_miml.core.learners.glocal import train_on_bags, train_on_vectors, views_for
 from spark_miml.core.learners.knn import train_knn
 from spark_miml.core.learners.m3miml import train_m3miml
 from spark_miml.core.learners.mlloc import train_mlloc
@@ -26,11 +27,11 @@ from spark_miml.core.views.table import VIEWS
 
 @dataclass(frozen=True)
 class Learner:
-    run: Callable[[Run], list[Model]]  # a model for each setting of the grid
+    run: Callable[[Run, Mapping[str, ViewSpec]], list[Model]]  # a model for each setting of the grid
     param_names: tuple[str, ...]
     defaults: Mapping[str, Any] = field(default_factory=dict)  # where they differ from those of Settings
     labelled_capacity: int = 0  # as in `prepared`
-    views: Mapping[str, Any] = field(default_factory=dict)  # those that the `views` param may name
+    views: Mapping[str, ViewSpec] = field(default_factory=dict)  # those that the `views` param may name
     objective: Callable[[bool | None], Objective] = Labels.of
 
     @property
@@ -54,19 +55,22 @@ class Learner:
         undecided = [
             replace(each, **{name: PARAMS[name].default for name in DECISION_PARAMS}) for each in grid
         ]
-        distinct = list(dict.fromkeys(undecided))
-        with prepared(data, distinct, self.objective(one_class), self.labelled_capacity) as run:
-            models = self.run(run)
+        distinct = [each for at, each in enumerate(undecided) if each not in undecided[:at]]
+        views = views_for(self.views, distinct, data.schema) if self.views else {}
+        with prepared(data, distinct, self.objective(one_class), views, self.labelled_capacity) as run:
+            models = self.run(run, views)
         return [models[distinct.index(each)] for each in undecided]
 
 
 def _baseline(train: Callable[[Run], Model], *names: str, **defaults: Any) -> Learner:
-    return Learner(lambda run: [train(run)], ("scaling", "min_labels", *names), defaults, MAX_BAGS)
+    return Learner(lambda run, _: [train(run)], ("scaling", "min_labels", *names), defaults, MAX_BAGS)
 
 
 LEARNERS = {
     "glocal": Learner(
-        train_on_bags, ("views", "scaling", *MEDOID_PARAMS, *HEAD_PARAMS, *DECISION_PARAMS), views=VIEWS
+        train_on_bags,
+        ("views", "scaling", "tree_params", *MEDOID_PARAMS, *HEAD_PARAMS, *DECISION_PARAMS),
+        views=VIEWS,
     ),
     "vectors": Learner(train_on_vectors, (*HEAD_PARAMS, *DECISION_PARAMS), {"scaling": "none"}),
     "svm": _baseline(train_svm, *MEDOID_PARAMS, "gamma", "cost"),

@@ -69,6 +69,17 @@ class Labels:
             scores, mix = scores * factors + shifts, replace(mix, factors=factors, shifts=shifts)
         trust = area_under_roc(held_out.for_figures, sample, folds).trust
         calibration = calibrate(scores, sample, counts, trust)
+        if mix.dated and held_out.dated is not None:  # its scores are brought to where these curves fit them
+            own = calibrate(
+                held_out.dated, sample, counts, area_under_roc(held_out.dated, sample, folds).trust
+            )
+            factors, shifts = (
+                own.slopes / calibration.slopes,
+                (own.offsets - calibration.offsets) / calibration.slopes,
+            )
+            mix = replace(
+                mix, dated=replace(mix.dated, mix=replace(mix.dated.mix, factors=factors, shifts=shifts))
+            )
         completion = learn_completion(scores, calibration, sample, len(model.summary.groupNames), folds)
         summary = replace(model.summary, labelCorrelations=completion.correlations)
         model = replace(model, scorer=mix, summary=summary, calibration=calibration, completion=completion)

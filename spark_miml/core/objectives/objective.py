@@ -23,6 +23,7 @@ class HeldOut:
     folds: Folds
     scores: np.ndarray
     for_figures: np.ndarray  # the same, with the mix's weights chosen without the bag too
+    dated: np.ndarray | None = None  # the scores of the mix that reads the calendar, if there is one
 
 
 class Objective(Protocol):

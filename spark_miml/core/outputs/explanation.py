@@ -34,12 +34,16 @@ def instance_scorer(mix: Mix, singles: Batch, scaler: Scaler, bag_size: float) -
 
     Sparse instances get no stand-in: a sample holds too few of their features.
     """
+    if mix.dated:
+        mix = replace(
+            mix, dated=replace(mix.dated, mix=instance_scorer(mix.dated.mix, singles, scaler, bag_size))
+        )
     slow = {
         name: head
         for name, head in mix.heads.items()
         if not (_scores_instances(head) or _reads_the_mean(head))
     }
-    if not slow or singles.bags.is_sparse:
+    if not slow or not len(singles.raw) or singles.bags.is_sparse:
         return mix
     weight = sum(mix.weights[name] for name in slow)
     targets = sum(

@@ -59,17 +59,19 @@ class Mixer:
         """In standard errors: by how much the mix of `names` has a lower loss than that of `over`."""
         return self._folds.standard_errors(self._sample, self._solve(*over)[1] - self._solve(*names)[1])
 
-    def promising(self, costs: Mapping[str, float], in_turn: bool) -> list[str]:
+    def promising(self, costs: Mapping[str, float], in_turn: bool, must_add: bool = False) -> list[str]:
         """Of the views that have `costs`, those that add to the mix of the others, or are not clearly worse.
 
         With `in_turn`, each that does so joins the others: the cheapest first, and of equal cost the best.
+        With `must_add`, only a clear addition will do.
         """
         rivals, chosen = [name for name in self._scores if name not in costs], list[str]()
         for name in sorted(
             costs, key=lambda name: (costs[name], self._solve(*rivals, name)[1].sum().round(4))
         ):
             mix = [*rivals, *chosen] if in_turn else rivals
-            if self._gain([*mix, name], mix) > 1 or self._gain([name], mix) > -CLEAR_GAIN:
+            adds = self._gain([*mix, name], mix)
+            if adds > 2 or (not must_add and (adds > 1 or self._gain([name], mix) > -CLEAR_GAIN)):
                 chosen.append(name)
         return chosen
 

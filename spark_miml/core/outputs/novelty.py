@@ -1,9 +1,10 @@
 """How unusual a bag is, beside the training bags.
 
-A bag's *outline* is each feature's mean and root mean square. Other units multiply the root mean square, so
-it is compared on a log scale; a shift or a change of sign shows in the mean. Each value is measured from the
-training bags' median, in units of the distance from there to their 0.5% or 99.5% quantile. A bag's *excess*
-is the largest of those, and its novelty is the share of held-out training bags with a smaller excess.
+A bag's *outline* is each feature's mean and root mean square, and the bag's size counts as one more feature.
+Other units multiply the root mean square, so it is compared on a log scale; a shift or a change of sign shows
+in the mean. Each value is measured from the training bags' median, in units of the distance from there to
+their 0.5% or 99.5% quantile. A bag's *excess* is the largest of those, and its novelty is the share of
+held-out training bags with a smaller excess.
 """
 
 from __future__ import annotations
@@ -21,31 +22,38 @@ from spark_miml.core.state import saved
 UNUSUAL = 0.99  # the novelty from which a bag is called unusual
 
 _TAIL = 0.005
+_RECENT = 1 / 9  # a half-life, as a share of the encoder's horizon
 _LARGE_BAG = 2000  # values, from which a loop over the bags is faster
 _LEAST_REACH = 0.1  # so that a feature which never moved in training may move by a tenth
 
 
-def outlines(bags: Bags) -> np.ndarray:
+def outlines(bags: Bags, sizes: np.ndarray | None = None) -> np.ndarray:
     """Bags × (the means, the root mean squares, and that of all features together). Nulls are left out.
 
-    Sparse bags have the last alone: most of their features are too rare to have a usual value.
+    Sparse bags have only their size and the last: most of their features are too rare to have a usual value.
     """
-    x, sizes = bags.instances, bags.sizes[:, None]
+    x, counts, sizes = bags.instances, bags.sizes[:, None], bags.sizes if sizes is None else sizes
     if bags.is_sparse:
-        return magnitudes(bags)[:, None]
+        return np.column_stack([sizes, sizes, magnitudes(bags)])
     sums, squares = _moments(bags, x)
     if np.isnan(squares).any():
-        sizes = np.maximum(bags.sums(~np.isnan(x)), 1)
+        counts = np.maximum(bags.sums(~np.isnan(x)), 1)
         sums, squares = _moments(bags, np.nan_to_num(x))
-    squares = np.minimum(squares / sizes, 1e300)  # float32 may have overflowed
-    return np.column_stack([sums / sizes, np.sqrt(squares), np.sqrt(squares.sum(axis=1))])
+    squares = np.minimum(squares / counts, 1e300)  # float32 may have overflowed
+    return np.column_stack([sums / counts, sizes, np.sqrt(squares), sizes, np.sqrt(squares.sum(axis=1))])
 
 
 def event_outlines(form: Form, raw: Bags) -> np.ndarray:
     """Those of an event table's own columns. The form decides between dense and sparse, not the storage."""
     assert form.encoder
     is_wide = form.sparse and max(form.encoder.schema.widths) > form.input_width / 10
-    return outlines(form.encoder.watched(form.raw(raw), is_wide))
+    bags, schema = form.raw(raw), form.encoder.schema
+    sizes = bags.sizes
+    if schema.event_time:  # histories grow from one cut-off to the next, so only recent events are counted
+        ages = bags.times[bags.owners] - bags.values(schema.names.index(schema.event_time))
+        weights, allowed = form.encoder.fading(bags, ages, np.array([_RECENT]))
+        sizes = 1 + (bags.sums(weights) / allowed)[:, 0]
+    return outlines(form.encoder.watched(bags, is_wide), sizes)
 
 
 def magnitudes(bags: Bags) -> np.ndarray:
@@ -119,6 +127,7 @@ def _quantiles(values: np.ndarray, shares: list[float]) -> np.ndarray:
 class Novelty:
     ranges: Ranges
     held_out: np.ndarray  # the sampled bags' excesses, ascending
+    watches_size: bool = True  # false for models of format 3
 
     @staticmethod
     def of(outlines: np.ndarray, splits: Iterable[tuple[np.ndarray, np.ndarray]]) -> Novelty:
@@ -131,11 +140,15 @@ class Novelty:
 
     def __call__(self, outlines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each bag's novelty, and its most unusual feature; -1 where no single feature is unusual."""
+        features = outlines.shape[1] // 2 - 1
+        if not self.watches_size:
+            outlines = np.delete(outlines, [features, -2], axis=1)
         excess, width = self.ranges.excess(outlines), len(self.ranges.centres)
         shares = np.searchsorted(self.held_out, excess.max(axis=1).astype(np.float32)) / len(self.held_out)
         if not width:
             return shares, np.full(len(shares), -1)
         by_feature = np.maximum(excess[:, :width], excess[:, width:-1])
+        top = by_feature.argmax(axis=1)
         return shares, np.where(
-            (outlines[:, -1] > 0) & (by_feature.max(axis=1) > 1), by_feature.argmax(axis=1), -1
+            (outlines[:, -1] > 0) & (by_feature.max(axis=1) > 1) & (top < features), top, -1
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -29,6 +30,13 @@ class Folds:
     by_key: tuple[np.ndarray, np.ndarray]  # the sampled bags' keys, ascending, and their units
     by_subject: tuple[np.ndarray, np.ndarray] | None  # the same for named subjects
     can_judge: bool  # whether some label has two units with it and two without, so that one can be held out
+
+    is_partition = True  # each bag is judged in one fold, and trains in all the others
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """Fields of the summary."""
+        return {}
 
     @staticmethod
     def of(sample: Sample, seed: int, clumps: np.ndarray | None = None) -> Folds:

@@ -14,12 +14,13 @@ from spark_miml.core.data.blocks import dense
 from spark_miml.core.data.sampling import Sample
 from spark_miml.core.validation.folds import Folds
 from spark_miml.core.validation.metrics import row_precisions
-from spark_miml.core.validation.ridge import RidgeFit
+from spark_miml.core.validation.ridge import RidgeByFold, RidgeFit
 
 _GRID = 10 ** np.arange(-4, 3.01, 0.5)  # n·α, for features with a mean squared norm of 1
 _UNJUDGED_RIDGE = 0.1  # where no bag can be held out: it shrinks the fit of a lone bag by a tenth
 _EXACT_WORK = 3e10  # Σ rows · rank² up to which each pattern of known labels gets a fit of its own
 _EXACT_VALUES = 3e7  # and Σ rows · rank, which is kept in memory
+_FOLDS = 3  # where they are no partition, and there is no closed form
 _JUDGED_LABELS = 128  # of one fit; the error of so many stands for that of all
 
 
@@ -30,7 +31,7 @@ class LeaveOut:
     """
 
     def __init__(self, sample: Sample, folds: Folds, feature_keys: np.ndarray | None = None) -> None:
-        self._sample, self._folds = sample, folds
+        self._sample, self._judged, self._folds = sample, folds.judged_only(sample), folds
         self._feature_keys = sample.keys[:0] if feature_keys is None else feature_keys
         rows, width = sample.x.shape
         x, shares = dense(sample.x) if width <= rows else sample.x, sample.shares
@@ -54,7 +55,9 @@ class LeaveOut:
         self._fits = [self._fit(x, kernel, labels, weights) for labels, weights in shared]
         self._scores: dict[float, np.ndarray] = {}
 
-    def _fit(self, x: Any, kernel: np.ndarray | None, labels: np.ndarray, weights: np.ndarray) -> RidgeFit:
+    def _fit(
+        self, x: Any, kernel: np.ndarray | None, labels: np.ndarray, weights: np.ndarray
+    ) -> RidgeFit | RidgeByFold:
         rows = np.flatnonzero(weights)
         x, weights = x[rows], weights[rows]
         shares, roots = weights / weights.sum(), np.sqrt(weights)[:, None]
@@ -75,6 +78,10 @@ class LeaveOut:
         means = totals.sum(axis=0) / known.sum(axis=0)
         centred = (totals - known * means) / weights[:, None]
         known_share, projected = known.mean() / weights.mean(), vectors.T @ (centred * roots)
+        if not self._folds.is_partition:
+            features = vectors * np.sqrt(values) / roots
+            masks = (mask[rows] for mask in self._folds.masks(self._sample, _FOLDS))
+            return RidgeByFold.of(rows, labels, means, centred, known_share, features, weights, *masks)
         units = np.unique(self._folds.units(self._sample)[rows], return_inverse=True)[1]
         return RidgeFit(
             rows, labels, weights, units, known_share, values, vectors, means, centred, projected, own,
@@ -89,9 +96,9 @@ class LeaveOut:
         sums = np.zeros(len(ridges))
         for whole in self._fits:
             fit = whole.every(-(-len(whole.labels) // _JUDGED_LABELS))
-            known = self._sample.known[np.ix_(fit.rows, fit.labels)] * (len(whole.labels) / len(fit.labels))
+            known = self._judged.known[np.ix_(fit.rows, fit.labels)] * (len(whole.labels) / len(fit.labels))
             sums += np.einsum("ij,rij->r", known, (fit.centred - fit.held_out(ridges)) ** 2)
-        return dict(zip(ridges.tolist(), (sums / self._sample.known.sum()).tolist(), strict=True))
+        return dict(zip(ridges.tolist(), (sums / self._judged.known.sum()).tolist(), strict=True))
 
     @property
     def lowest_error(self) -> float:
@@ -106,7 +113,7 @@ class LeaveOut:
         """
         if not self._folds.can_judge:
             return _UNJUDGED_RIDGE * self._sample.weights.mean()
-        ridges, lowest, sample = list(self.errors), self.lowest_error, self._sample
+        ridges, lowest, sample = list(self.errors), self.lowest_error, self._judged
         start = best = max(i for i, ridge in enumerate(ridges) if self.errors[ridge] <= lowest * (1 + 1e-9))
 
         @cache

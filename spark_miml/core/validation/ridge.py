@@ -117,3 +117,53 @@ def _inner_products(z: np.ndarray, diagonals: np.ndarray) -> np.ndarray:
         pairs = (z[:, i : i + 1] * z[:, i:]).reshape(units * (size - i), rank)
         out[:, :, i, i:] = out[:, :, i:, i] = (pairs @ diagonals).T.reshape(-1, units, size - i)
     return out
+
+
+@dataclass(frozen=True)
+class RidgeByFold:
+    """As RidgeFit, for any masks: each fold has an eigen-decomposition of its own."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    means: np.ndarray
+    centred: np.ndarray
+    known_share: float
+    # For each fold: the judged rows, their features in the eigenvectors' basis, the eigenvalues, and Xᵀy.
+    folds: list[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]
+
+    @staticmethod
+    def of(
+        rows: np.ndarray,
+        labels: np.ndarray,
+        means: np.ndarray,
+        centred: np.ndarray,
+        known_share: float,
+        x: np.ndarray,
+        weights: np.ndarray,
+        trains: np.ndarray,
+        judged: np.ndarray,
+    ) -> RidgeByFold:
+        folds = []
+        for fold in np.flatnonzero(trains.any(axis=0)):
+            fitted, tried = trains[:, fold], np.flatnonzero(judged[:, fold])
+            roots, centre = np.sqrt(weights[fitted, None]), np.average(x[fitted], 0, weights[fitted])
+            left, singular, right = np.linalg.svd((x[fitted] - centre) * roots, full_matrices=False)
+            projected = singular[:, None] * (left.T @ (centred[fitted] * roots))
+            folds.append((tried, (x[tried] - centre) @ right.T, singular**2, projected))
+        return RidgeByFold(rows, labels, means, centred, known_share, folds)
+
+    def every(self, step: int) -> RidgeByFold:
+        by_label = {name: getattr(self, name)[..., ::step] for name in ("labels", "means", "centred")}
+        return replace(self, folds=[(*fold[:3], fold[3][:, ::step]) for fold in self.folds], **by_label)
+
+    def held_out(self, ridges: np.ndarray) -> np.ndarray:
+        found = np.zeros((len(ridges), *self.centred.shape))
+        for tried, x, values, projected in self.folds:
+            found[:, tried] = [
+                x @ (projected / (values + ridge / self.known_share)[:, None]) for ridge in ridges
+            ]
+        return found / self.known_share
+
+    def intercept_shifts(self) -> float:
+        """All folds keep the mean of all rows."""
+        return 0.0

@@ -10,14 +10,16 @@ import numpy as np
 from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.form import TrainingData
 from spark_miml.core.data.sampling import HashSample, Sample, fetch
+from spark_miml.core.data.survey import SAMPLED_BAGS
 from spark_miml.core.validation.clumps import find_clumps, fingerprints
 from spark_miml.core.validation.folds import Folds
+from spark_miml.core.validation.forward import forward_folds
 
 _PAIRS_WITHIN_UNITS = 150_000  # Σ size² over the sample's units, which holding them out costs
 _CLUMPED_SHARE = 0.1  # of the sample; unrelated bags are linked up to about so often
 
 # The ways to split other than by units alone. Each gives its own Folds where it suits the sample.
-SPLITTERS: list[Callable[[Folds, Sample], Folds | None]] = []
+SPLITTERS: list[Callable[[Folds, Sample], Folds | None]] = [forward_folds]
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def select(surveyed: TrainingData, count: int) -> Selection:
     is_partial = len(chosen) < len(survey.labelled_bags)
     if is_partial:
         chosen = survey.rare_bags.added_to(chosen)
-    described = chosen.select(data).map(
+    described = chosen.select(surveyed.raw if named and surveyed.raw else data).map(
         lambda block: block.with_x(block.keys if named else fingerprints(block.x))
     )
     mean_bytes = 0 if named else min(8 * data.width, survey.counts.bag_size * surveyed.instance_bytes)
@@ -65,10 +67,10 @@ def select(surveyed: TrainingData, count: int) -> Selection:
         subjects = Subjects(len(sizes) + unsampled, len(clumps), folds.can_judge, is_partial and many)
     sample, factors = sample.with_x(sample.keys), np.ones(len(sample))
     if folds.can_judge:
-        factors = _thinning(folds.units(sample), sizes, chosen.factors)
-        folds = next(filter(None, (split(folds, sample) for split in SPLITTERS)), folds)
+        factors = _thinning(folds.units(sample), sizes, chosen.factors) if count <= SAMPLED_BAGS else factors
     else:
         folds = Folds.of(sample, chosen.seed, np.arange(len(sample)))
+    folds = next(filter(None, (split(folds, sample) for split in SPLITTERS)), folds)
     return Selection(
         chosen.reweighted(factors),
         sample.reweighted(factors),

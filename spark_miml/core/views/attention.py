@@ -18,7 +18,7 @@ from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.sampling import HashSample, Sample, shuffled_order
 from spark_miml.core.data.scaling import Scaler, squared_lengths
 from spark_miml.core.data.survey import SAMPLED_BAGS
-from spark_miml.core.flow.candidates import HeadFit, ViewSpec
+from spark_miml.core.flow.candidates import Candidate, HeadFit, ViewSpec
 from spark_miml.core.flow.run import Run
 from spark_miml.core.heads.mix import score_of_logit
 from spark_miml.core.heads.view import BagShape, Batch, Costs
@@ -82,7 +82,7 @@ class _Load:
         return [order[rows] for rows in slices_within(costs, 1)]
 
 
-class AttentionCandidate:
+class AttentionCandidate(Candidate):
     """Costs three passes and, if it is kept and one load leaves bags out, one more for each epoch."""
 
     def __init__(self, run: Run) -> None:
@@ -102,7 +102,10 @@ class AttentionCandidate:
         self._head = AttentionHead(run.scaler, {}, counts.varying, counts.means)
         with run.workers.phase("attention", "Training an attention network without the held-out bags"):
             self.held_out = self._head.of_logits(self._try())
-        self.scoring_costs = self._head.costs(run.shape)
+
+    @property
+    def scoring_costs(self) -> Costs:
+        return self._head.costs(self._run.shape)
 
     def _try(self) -> np.ndarray:
         """The sample's held-out logits. The networks that gave them join the head."""
@@ -236,4 +239,4 @@ def _suits(run: Run) -> bool:
     return not _is_sparse(run) and width >= _NARROW and bags > 2 * SAMPLED_BAGS
 
 
-ATTENTION = ViewSpec(AttentionCandidate, _cost, _suits)
+ATTENTION = ViewSpec(AttentionCandidate, _cost, _suits, params=("scaling",))

@@ -1,11 +1,12 @@
 """The `distances` view, which is the paper's: a bag's Hausdorff distances to the medoids."""
 
 from spark_miml.core.flow.candidates import ViewSpec
-from spark_miml.core.flow.glocal_head import GlocalCandidate, Variant, plan_heads, probed
+from spark_miml.core.flow.glocal_head import GLOCAL_PARAMS, GlocalCandidate, Variant, plan_heads, probed
 from spark_miml.core.flow.run import Run
 from spark_miml.core.flow.scaling import trial_view
 from spark_miml.core.heads.view import Distances, View
 from spark_miml.core.medoids.search import MAX_MEDOIDS, find_medoids, plan_medoids, reference_work
+from spark_miml.core.params import MEDOID_PARAMS
 
 
 def to_medoids(run: Run) -> Variant:
@@ -29,4 +30,5 @@ DISTANCES = ViewSpec(
     lambda run: GlocalCandidate(run, run.shared(to_medoids)),
     cost=lambda run: reference_work(run.data, MAX_MEDOIDS * run.counts.bag_size),
     probe=lambda run: probed(run, run.shared(to_a_few_bags)),
+    params=(*MEDOID_PARAMS, *GLOCAL_PARAMS),
 )

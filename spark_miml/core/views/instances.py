@@ -25,8 +25,9 @@ from spark_miml.core.data.bags import Bags, singletons
 from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.dataset import Dataset, Workers, add_all
 from spark_miml.core.data.sampling import random_instances
-from spark_miml.core.flow.candidates import HeadFit, ViewSpec
+from spark_miml.core.flow.candidates import Candidate, HeadFit, ViewSpec
 from spark_miml.core.flow.run import Run
+from spark_miml.core.heads.view import Costs
 from spark_miml.core.numerics.lbfgs import MEMORY, Search, minimise
 from spark_miml.core.numerics.losses import LOG_LOSS, non_negative_fit
 from spark_miml.core.validation.figures import Figure, area_under_roc
@@ -77,7 +78,7 @@ def _one_blas_thread() -> Iterator[None]:
         yield
 
 
-class InstancesCandidate:
+class InstancesCandidate(Candidate):
     @_one_blas_thread()
     def __init__(self, run: Run) -> None:
         self._run, counts = run, run.counts
@@ -110,7 +111,10 @@ class InstancesCandidate:
                 best = self._blend(curved, best)
         self._best, self._head = best, self._head_of(best)
         self.held_out = self._head.of_logits(best.logits)
-        self.scoring_costs = self._head.costs(run.shape)
+
+    @property
+    def scoring_costs(self) -> Costs:
+        return self._head.costs(self._run.shape)
 
     def _prototypes(self, scaled: Dataset, w: np.ndarray) -> Bags:
         """Drawn from the bags' top instances, which are those that the kernel must tell apart."""
@@ -315,4 +319,5 @@ INSTANCES = ViewSpec(
     InstancesCandidate,
     cost=lambda run: _PASSES * run.counts.bag_size * _work_per_instance(run),
     suits=lambda run: _work_per_instance(run) <= _AUTO_WORK,
+    params=("scaling",),
 )

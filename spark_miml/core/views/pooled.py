@@ -10,7 +10,13 @@ from spark_miml.core.data.bags import Bags, Matrix, singletons
 from spark_miml.core.data.scaling import QuantileScaler, Scaler, unit_rows
 from spark_miml.core.distances import Manhattan
 from spark_miml.core.flow.candidates import ViewSpec
-from spark_miml.core.flow.glocal_head import GlocalCandidate, Variant, linear_variant, plan_heads
+from spark_miml.core.flow.glocal_head import (
+    GLOCAL_PARAMS,
+    GlocalCandidate,
+    Variant,
+    linear_variant,
+    plan_heads,
+)
 from spark_miml.core.flow.run import Run
 from spark_miml.core.heads.measures import Mean
 from spark_miml.core.heads.view import EXP_COST, BagShape, View, typical
@@ -109,4 +115,8 @@ def _mean_and_statistics(scaler: Scaler, bags: Bags) -> np.ndarray:
     return np.hstack([Mean(bags.width)(bags), statistics(bags)])
 
 
-POOLED = ViewSpec(_attempt, lambda run: min(4 * run.labelled.width * _MOST_LANDMARKS, _LANDMARK_VALUES))
+POOLED = ViewSpec(
+    _attempt,
+    lambda run: min(4 * run.labelled.width * _MOST_LANDMARKS, _LANDMARK_VALUES),
+    params=GLOCAL_PARAMS,
+)

@@ -8,7 +8,7 @@ import numpy as np
 from spark_miml.core.data.bags import Bags, singletons
 from spark_miml.core.data.scaling import unit_rows
 from spark_miml.core.flow.candidates import ViewSpec
-from spark_miml.core.flow.glocal_head import GlocalCandidate, Variant, plan_heads, probed
+from spark_miml.core.flow.glocal_head import GLOCAL_PARAMS, GlocalCandidate, Variant, plan_heads, probed
 from spark_miml.core.flow.run import Run
 from spark_miml.core.heads.measures import MeanKernel, median_distance
 from spark_miml.core.heads.view import EXP_COST, BagShape, Distances, View, typical
@@ -92,4 +92,6 @@ def _probe(run: Run) -> np.ndarray:
     return probed(run, Variant(view, sample.with_x(view.measure(scaler(sample.x)))))
 
 
-PROTOTYPES = ViewSpec(_attempt, cost=lambda run: 2 * reference_work(run.data, _MOST), probe=_probe)
+PROTOTYPES = ViewSpec(
+    _attempt, cost=lambda run: 2 * reference_work(run.data, _MOST), probe=_probe, params=GLOCAL_PARAMS
+)

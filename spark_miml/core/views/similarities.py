@@ -16,4 +16,5 @@ SIMILARITIES = ViewSpec(
     lambda run: GlocalCandidate(run, *(_kernel(run.shared(to_medoids), gamma) for gamma in (1, 2))),
     DISTANCES.cost,
     probe=lambda run: probed(run, _kernel(run.shared(to_a_few_bags), 1)),
+    params=DISTANCES.params,
 )

@@ -2,6 +2,7 @@
 
 from spark_miml.core.views import (
     attention,
+    categories,
     distances,
     instances,
     pooled,
@@ -20,4 +21,5 @@ VIEWS = {
     "attention": attention.ATTENTION,
     "statistics": statistics.STATISTICS,
     "trees": trees.TREES,
+    "categories": categories.CATEGORIES,
 }

@@ -93,6 +93,7 @@ class Assembly:
         can_sort = order in names and kinds[names.index(order)] in (TIME, NUMBER)
         return replace(
             schema,
+            listed=self.listed,
             ordered=order is not None or is_listed,
             sorted_by=order if can_sort else None,
             event_time=time if has_cutoffs else None,

@@ -1,7 +1,14 @@
 """Rewrites what older formats saved into today's state, which `core/state.py` describes."""
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import getitem
 from typing import Any
+
+import numpy as np
+
+from spark_miml.core.forest import Forest
+from spark_miml.core.state import to_state
 
 State = dict[str, Any]
 
@@ -11,14 +18,33 @@ _ADAPTERS_KEYS = ("featureNames", "labelType", "columnOrder")
 def upgraded_state(state: State | None, version: int) -> State | None:
     """From format 2 or later. `state` is changed in place. The model's scores stay as they were."""
     if version < 4 and state and "model" in state:
-        encoder = state["model"]["form"].get("encoder")
-        for head in _parts(state, "boostedHead"):
-            head["reads_raw"] = bool(encoder) and not _is_plain(encoder)
+        model = state["model"]
+        for encoder in _parts(model, "encoder"):
+            schema = encoder["schema"]
+            is_plain = not ({"category", "time"} & set(schema["kinds"]) or encoder["has_nulls"].any())
+            schema |= {"ordered": not is_plain, "listed": True, "caseless": False, "skips_null_events": False}
+            encoder |= {"ignored": np.zeros(len(schema["kinds"]), bool), "standardises": not is_plain}
+            encoder |= {"period": np.zeros(2), "horizon": 1.0, "reads_dates": True}
+        for rows in _parts(model, "statistics"):
+            rows["counted"] = np.minimum(_resolved(model, rows["encoder"])["level_counts"] + 2, 250)
+        for head in _parts(model, "boostedHead"):
+            encoder = model["form"].get("encoder")
+            head["reads_raw"] = bool(encoder and encoder["standardises"])
+            # Each column had a text from each fold, and the mean of their scores counted.
+            head["forests"] = {
+                str(column): to_state(
+                    Forest.join(list(map(Forest.parse, texts)), [1 / len(texts) for _ in texts])
+                )
+                for column, texts in enumerate(head.pop("trees"))
+            }
+        for novelty in _parts(model, "novelty"):
+            novelty["watches_size"] = False
     return state
 
 
-def _is_plain(encoder: State) -> bool:
-    return not ({"category", "time"} & set(encoder["schema"]["kinds"]) or encoder["has_nulls"].any())
+def _resolved(model: State, part: State) -> State:
+    """A part that may be stored at another place."""
+    return reduce(getitem, part["$same"].split("."), model) if "$same" in part else part
 
 
 def _parts(value: Any, kind: str) -> Iterator[State]:

@@ -51,9 +51,10 @@ class Packed:
     groups: np.ndarray
     weights: np.ndarray
     subjects: np.ndarray  # their keys; 0 for none
+    ids: np.ndarray  # the same for the bags' own ids, which only an event table needs
 
     def __getitem__(self, rows: slice | np.ndarray) -> Packed:
-        by_row = ("x", "keys", "applies", "unknown", "unlabelled", "groups", "weights", "subjects")
+        by_row = ("x", "keys", "applies", "unknown", "unlabelled", "groups", "weights", "subjects", "ids")
         return replace(self, **{name: getattr(self, name)[rows] for name in by_row})
 
     def used_labels(self) -> set[Any]:
@@ -79,7 +80,7 @@ class Packed:
                 y[np.repeat(np.arange(len(y)), np.diff(marks.indptr)), columns[marks.indices]] = value
             y[part.unlabelled] = 0
             block = Block(part.x, part.keys, y, group_numbers[part.groups], part.weights)
-            yield replace(block, subjects=part.subjects, times=cutoffs_of(part.x))
+            yield replace(block, subjects=part.subjects, times=cutoffs_of(part.x), ids=part.ids)
 
 
 def _name_keys(names: Sequence[Any]) -> np.ndarray:
@@ -138,6 +139,8 @@ def _items(batch: Any, bags: bool, schema: Schema | None) -> Iterator[Packed | F
         subject_keys(batch["subject"].to_pylist()) if "subject" in names else np.zeros(count, np.uint64)
     )
 
+    ids = subject_keys(batch["id"].to_pylist()) if schema else np.zeros(count, np.uint64)
+
     if faults:
         yield Faults(len(faults), f"{row_name(batch['id'], min(faults), noun)} {faults[min(faults)]}.")
     usable = usable_rows(count, faults)
@@ -150,7 +153,7 @@ def _items(batch: Any, bags: bool, schema: Schema | None) -> Iterator[Packed | F
             yield Packed(
                 x, keys, int(width), int(column.nbytes[rows].sum()), example,
                 list(labels), applies[rows], unknown[rows], unlabelled[rows], group_names, groups[rows],
-                weights[rows], subjects[rows],
+                weights[rows], subjects[rows], ids[rows],
             )  # fmt: skip
 
 
