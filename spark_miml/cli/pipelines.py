@@ -4,25 +4,23 @@ import argparse
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 from pyspark.errors import AnalysisException, IllegalArgumentException
 from pyspark.ml.util import DefaultParamsReader
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.types import StringType, StructField, StructType
 
 from spark_miml.cli import inputs
 from spark_miml.core.data.schema import EMBEDDING
 from spark_miml.errors import InputError
-from spark_miml.io.formats.detection import find
-from spark_miml.io.formats.table import identify
 from spark_miml.io.schema.bag_table import BAG, CUTOFF, ID, LABELS_COL, UNKNOWN_COL, BagMetadata
-from spark_miml.io.schema.options import flag, public_fields
+from spark_miml.io.schema.options import ReadOptions, flag, public_fields
 from spark_miml.io.schema.row_filter import no_rows
-from spark_miml.io.spark.frames import column, filtered_rows, literal_path
+from spark_miml.io.spark.frames import column, filtered_rows
 from spark_miml.io.spark.hadoop import FileSystem
-from spark_miml.io.spark.parquet import read_parquet_files
-from spark_miml.io.spark.reader import Source, catalog_table
+from spark_miml.io.spark.reader import Source
+from spark_miml.io.spark.rows import read_rows
 from spark_miml.io.storage.chains import StageFolder
 from spark_miml.ml import BagAssembler
 from spark_miml.ml.assembler import CARRIED
@@ -147,24 +145,27 @@ def _from_rows(
     spark: SparkSession, args: argparse.Namespace, stages: Sequence[Any], model: Any, last: StageFolder
 ) -> Source:
     """The stages get the table as it is stored."""
-    if flags := _reader_flags(args):
+    assemblers = [stage for stage in stages if isinstance(stage, BagAssembler)]
+    if flags := [name for name in _reader_flags(args) if name != flag("cutoff") or not assemblers]:
         raise InputError(
             f"{flags[0]} does not apply: the model reads the columns of {args.input} as they are."
         )
-    ids = {stage.getIdCol() for stage in stages if isinstance(stage, BagAssembler)}
-    df = _table(
-        spark, args, {*ids, last.params.get("idCol", ID), *inputs.model_hints(model).get("model_texts", ())}
-    )
+    ids, hints = {stage.getIdCol() for stage in assemblers}, inputs.model_hints(model)
+    types = hints["model_types"] if hints["assembly"] or model._learned.form.encoder else {}
+    texts = dict.fromkeys({*ids, last.params.get("idCol", ID)}, "text")
+    options = ReadOptions(model_types=types | texts, model_formats=hints["model_formats"])
+    tables = (read_rows(spark, path, args.format, options) for path in inputs.paths_of(args))
+    df = reduce(lambda above, below: above.unionByName(below, allowMissingColumns=True), tables)
     if args.where and (df := filtered_rows(df, args.where)) is None:  # type: ignore[assignment]
         raise InputError(f"The filter {args.where!r} names a column that {args.input} lacks.")
     if args.where and df.isEmpty():
         raise no_rows(args.input, args.where)
-    for stage in stages:
-        if isinstance(stage, BagAssembler):  # new data may have no labels yet
-            for param in CARRIED:
-                if not find_column(df, stage.getOrDefault(param)):
-                    stage.setParams(**{param: ""})
-            stage.setKeepCols([name for name in stage.getKeepCols() or () if find_column(df, name)])
+    for stage in assemblers:
+        for param in CARRIED:  # new data may have no labels yet
+            if not find_column(df, stage.getOrDefault(param)):
+                stage.setParams(**{param: ""})
+        stage.setKeepCols([name for name in stage.getKeepCols() or () if find_column(df, name)])
+        stage.setCutoff(args.cutoff or stage.getCutoff())
     df = _transformed(df, stages, args.input)
     names = {last.params[param]: usual for param, usual in _USUAL_NAMES.items() if last.params.get(param)}
     if ids and not find_column(df, last.params.get("idCol", ID)):
@@ -197,25 +198,3 @@ def _under_usual_names(df: DataFrame, names: dict[str, str], data: str) -> DataF
 
 def _reader_flags(args: argparse.Namespace) -> list[str]:
     return [flag(option.name) for option in public_fields() if getattr(args, option.name) is not None]
-
-
-def _table(spark: SparkSession, args: argparse.Namespace, texts: set[str]) -> DataFrame:
-    """In a text file the columns `texts` stay text, so that 007 is not read as 7."""
-    if args.input.startswith(inputs.TABLE):
-        return catalog_table(spark, args.input)
-    found = find(FileSystem(spark, args.input), args.input)
-    format, paths = (
-        identify(found, args.format),
-        [literal_path(found.fs.absolute(file)) for file in found.files],
-    )
-    if format == "parquet":
-        return read_parquet_files(spark, found, in_order=False)[0]
-    if format == "jsonl":
-        return spark.read.json(paths, mode="FAILFAST")
-    if format not in ("csv", "tsv"):
-        raise InputError(f"This model reads a table, and {args.input} is {format}.")
-    options: dict[str, Any] = {"header": True, "multiLine": True, "escape": '"', "mode": "FAILFAST"}
-    reader = spark.read.options(**options, sep="\t" if format == "tsv" else ",")
-    inferred = reader.csv(paths, inferSchema=True).schema
-    fields = [StructField(field.name, StringType()) if field.name in texts else field for field in inferred]
-    return reader.csv(paths, StructType(fields))

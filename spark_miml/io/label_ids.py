@@ -60,7 +60,8 @@ def id_column(table: LabelTable, ids: Frame, id_name: str, options: ReadOptions)
         is_data = first[0] and matches(first, BagIds.near_to(first, ids).near)
         table = table if is_data else table.with_header()
     header = table.header
-    options = following(options, header)
+    if options.assembly and len(options.assembly.ids) > 1:
+        options = following(options, header)
     is_one_name = isinstance(options.id_col, str) and header.find(options.id_col) is not None
     given = [
         header.find(str(name)) for name in ([options.id_col] if is_one_name else items_of(options.id_col))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pyspark.ml import PipelineModel
+from pyspark.ml.feature import SQLTransformer
 from pyspark.sql import functions as F
 
 from spark_miml import InputError, local
@@ -148,7 +149,9 @@ def test_the_model_remembers_its_window(model):
 
 
 def test_a_column_of_the_case_outlasts_its_events():
-    cases = CASES.assign(age=np.where(CASES.id % 2, 70.5, 20.5), cutoff=CASES.cutoff - pd.Timedelta(days=55))
+    cases = CASES.assign(
+        age=np.where(CASES.id % 2, 70, 20) + CASES.id / 9, cutoff=CASES.cutoff - pd.Timedelta(days=55)
+    )
     bags = [
         bag.drop(columns=["id", "active"]) for _, bag in cases.merge(EVENTS, "left").groupby(["cutoff", "id"])
     ]
@@ -206,6 +209,52 @@ def test_spark_trains_on_cases_as_local_does(spark):
     assert np.array([row[0] for row in found]) == pytest.approx(expected, abs=1e-5)
     with pytest.raises(InputError, match="trained with cut-offs"):
         fitted.transform(bags.drop("cutoff"))
+
+
+@pytest.mark.slow
+def test_a_pipeline_with_a_stage_of_sparks_reads_what_its_model_reads(model, run, spark):  # noqa: F811
+    first = SQLTransformer(statement="select * from __THIS__ where kind != 'gift'")
+    PipelineModel([first, BagAssembler(), MIMLGlocalModel.load(model.folder)]).save(abspath("pipeline"))
+    events = EVENTS.assign(amount=EVENTS.amount.where(EVENTS.index % 9 > 0))
+    events.to_csv("gaps.csv", sep=";", na_rep="NA", index=False)
+    events.to_json("gaps.jsonl", orient="records", lines=True, date_format="iso")
+    expected = model.predict_proba(local.read_bags("gaps.csv", cutoff="2024-04-01").bags)[:, 0]
+    for name in ("gaps.csv", "gaps.jsonl"):
+        run(
+            "score",
+            "--input",
+            name,
+            "--model",
+            "pipeline",
+            "--cutoff",
+            "2024-04-01",
+            "--output",
+            f"{name}.csv",
+        )
+        scores = pd.read_csv(f"{name}.csv").sort_values("id")
+        assert scores["probability:active"].to_numpy() == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.slow
+def test_a_feature_of_joined_cases_outlasts_their_events(run, spark):  # noqa: F811
+    cases = CASES.assign(age=np.where(CASES.id % 2, 70, 20) + CASES.id / 9, active=CASES.id % 2)
+    cases.merge(EVENTS, "left").to_csv("joined.csv", index=False)
+    flags = ["--input", "joined.csv", "--model", "model"]
+    run(
+        "train",
+        *flags,
+        "--label-cols",
+        "active",
+        "--bag-feature-cols",
+        "age",
+        "--window",
+        "2d",
+        "--set",
+        "views=statistics",
+    )
+    run("score", *flags, "--output", "scores.csv")
+    scores = pd.read_csv("scores.csv")
+    assert (scores["probability:active"] > 0.5).tolist() == (scores.id % 2 == 1).tolist()
 
 
 @pytest.mark.parametrize("pipeline", [False, pytest.param(True, marks=pytest.mark.slow)])

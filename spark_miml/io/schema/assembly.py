@@ -69,6 +69,13 @@ class Assembly:
     def zone_for(self, bags: Assembly) -> str | None:
         """For a model with this assembly: the zone on whose clock it takes the times of these bags."""
         if self.zone_origin != ZoneOrigin.ASSUMED:
+            if bags.zone_origin == ZoneOrigin.GIVEN and not is_clock_of(
+                str(bags.time_zone), str(self.time_zone)
+            ):
+                raise InputError(
+                    f"The model takes times in the zone {self.time_zone}, not {bags.time_zone}. Give clock"
+                    " times of that zone, or times that carry their own."
+                )
             return self.time_zone
         if bags.zone_origin == ZoneOrigin.GIVEN:
             return bags.time_zone

@@ -34,7 +34,9 @@ def cut_off(bags: BagTable, path: str, options: ReadOptions) -> BagTable:
             )
         return bags
     if (time := assembly.time) is None:
-        raise InputError(f"{path}: {NO_TIME}")
+        raise InputError(
+            f"{path}: {NO_TIME} If there are no cut-offs, set {option_name('cutoff_col')} to ''."
+        )
     if options.cutoff is not None and assembly.cutoff is not None:
         raise InputError(f"{path} has cut-offs of its own, so {option_name('cutoff')} does not apply.")
     if sum(kind in TIME_TYPES for kind in assembly.features.values()) > 1 and not options.assembly:

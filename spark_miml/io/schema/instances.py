@@ -135,6 +135,7 @@ def _schema(cells: pa.Schema, layout: InstanceLayout) -> pa.Schema:
         fields += [(ORDER, pa.list_(order.type)), (RANK, pa.list_(pa.float64()))]
     if layout.cutoffs:
         fields.append(layout.cutoffs.type.field(0).with_name(CUTOFF))
+    fields += [parser.type.field(0).with_name(name) for name, parser in layout.case_features.items()]
     return pa.schema([*fields, (_GAPS, pa.bool_()), *PLACE_FIELDS])
 
 
@@ -233,6 +234,7 @@ def _parse(table: pa.Table, layout: InstanceLayout, strict: bool) -> pa.Table:
         result |= {ORDER: order, RANK: order_ranks(order, layout.features.numbers)}
     if layout.cutoffs:
         result[CUTOFF] = parsed_cutoffs(layout.cutoffs, table)
+    result |= {name: parsed(parser, table) for name, parser in layout.case_features.items()}
     result |= {
         name: lists(result[name], np.arange(len(table) + 1)) for name in PER_INSTANCE if name in result
     }

@@ -80,6 +80,7 @@ class InstanceLayout:
     order: int | None
     order_parser: RecordColumns | None  # if that column must be parsed to be sorted
     cutoffs: RecordColumns | None
+    case_features: Mapping[str, RecordColumns]
     row_filter: RowFilter | None
     features: Features
     info: RecordColumns | None
@@ -210,14 +211,17 @@ def instance_layout(
             {len(names) - 1: names[-1]} if dialect and dialect.rest else find_features(sample, free, settled)
         )
     own = [at for at in map(header.find, options.bag_features) if at is not None and at not in chosen]
-    features |= {at: names[at] for at in own}
+    # The features of a case must outlast its events, all of which may be cut off.
+    of_cases = {} if cutoff is None else {at: column_parser(sample, at, orders=False) for at in own}
+    features = {at: name for at, name in features.items() if at not in of_cases}
+    features |= {at: names[at] for at in own if at not in of_cases}
     parser = feature_parser(sample, features)
     if not header.named:
         log.info(f"{path} has no header. Feature columns, counted from 0: {listed(features, 12)}.")
 
     parts = ids if len(ids) > 1 else []
     kept = {subject, *parts, *map(header.find, options.carried)} - features.keys() | {subject}
-    used = {*ids, *info, *features, *chosen} - kept | {cutoff}
+    used = {*ids, *info, *features, *chosen} - kept | {cutoff, *of_cases}
     spare = [(at, spare_name(names[at], CUTOFF)) for at in range(len(names)) if at not in used and names[at]]
     carried = dict(sorted({folded(name): (at, name) for at, name in reversed(spare)}.values()))
     agreeing = {carried[at]: f"Their ids are alike once joined by {ID_JOINER!r}. Rename one." for at in parts}
@@ -251,7 +255,7 @@ def instance_layout(
         sep=dialect.sep if dialect else ",",
         decimal=parser.numbers.decimal,
         labelled=labels is not None,
-        bag_columns=[carried[at] for at in parts],
+        bag_columns=[*(carried[at] for at in parts), *(spare_name(names[at]) for at in of_cases)],
         subject_name=None if subject is None else carried[subject],
         assembly=assembly if header.named else None,
     )
@@ -264,6 +268,7 @@ def instance_layout(
         order,
         order_parser,
         None if cutoff is None else cutoff_parser(sample, cutoff),
+        {spare_name(names[at]): parser for at, parser in of_cases.items()},
         RowFilter.of(str(options.where), sample, {*features, order}) if on_rows else None,
         parser,
         records,

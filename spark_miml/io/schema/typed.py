@@ -134,13 +134,9 @@ def _read_bags(table: TypedTable, header: Header, bag: int, options: ReadOptions
     roles = {bag: BAG} if id_at is None else {id_at: ID, bag: BAG}
     if (info := header.find(INFO)) in free and holds_records(schema[info].type):
         roles[info] = INFO
-    cutoff = cutoff_column(header, options)
-    if (
-        holds_records(schema[bag].type)
-        and cutoff is not None
-        and cutoff in free
-        and is_time(schema[cutoff].type)
-    ):
+    has_times = holds_records(schema[bag].type) and any(is_time(f.type) for f in schema[bag].type.value_type)
+    cutoff = cutoff_column(header, options) if has_times else None
+    if cutoff is not None and cutoff in free and is_time(schema[cutoff].type):
         roles[cutoff] = CUTOFF
     chosen = {} if options.labels else header.many(options.label_cols, "label_cols")
     if (
