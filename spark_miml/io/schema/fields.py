@@ -229,7 +229,7 @@ def _time_type(texts: pa.Array, hints: Hints, wanted: pa.DataType | None) -> Col
     # A `date_format` such as %y%m%d takes other columns of numbers only if they have its width.
     width = len(datetime(2000, 12, 30).strftime(given))
     may_fit = named or not _matches(texts, _DECIMAL).all() or _matches(texts, rf"\d{{{width}}}").all()
-    dated = texts.filter(~_matches(texts, _NO_DATE)) if named else texts
+    dated = _without(texts, _NO_DATE) if named else texts
     times = find_times(dated, given, named) if may_fit else None
     if not times and (wanted or names_dates(hints.name)) and (times := serial_times(dated)):
         log.info(f"{hints.path}: the numbers in {hints.name!r} are read as a spreadsheet's dates.")
@@ -247,13 +247,13 @@ def _time_type(texts: pa.Array, hints: Hints, wanted: pa.DataType | None) -> Col
 
 def _number_type(texts: pa.Array, hints: Hints) -> ColumnType | None:
     """None for words and codes."""
-    others = texts.filter(~_matches(texts, _DECIMAL))
+    others = _without(texts, _DECIMAL)
     # Whole numbers with only a dash or letters beside them, as in 5- and CAD12, are rather grades and codes.
     are_amounts = _are_amounts(others) & ~_matches(others, r"[\d '’.,]+|\d*-|\w+")
     counted = pc.value_counts(texts)[:_CELLS_JUDGED]
     distinct, counts = counted.field(0), to_numpy(counted.field(1))
     are_numbers = _matches(distinct, _DECIMAL) | (are_amounts.any() and _are_amounts(distinct))
-    are_numbers[~are_numbers] = list(map(is_number, distinct.filter(~are_numbers).to_pylist()))
+    are_numbers[~are_numbers] = list(map(is_number, distinct.filter(pa.array(~are_numbers)).to_pylist()))
     if hints.type != "number" and 2 * counts[are_numbers].sum() < counts.sum():
         return None
     if are_amounts.any() and (found := _amount_type(texts, hints)):
@@ -296,7 +296,7 @@ def _are_codes(texts: pa.Array) -> bool:
     if not has_letters and not _matches(texts, _DIGIT_CODE).any():
         return False
     # -1 and -9 stand for an unknown code.
-    measures = texts.filter(_matches(texts, rf"-\d+|{_FRACTION}") & ~_matches(texts, "-1|-9+"))
+    measures = _without(texts.filter(pa.array(_matches(texts, rf"-\d+|{_FRACTION}"))), "-1|-9+")
     return not len(measures) or bool(has_letters and _have_one_width(measures))
 
 
@@ -315,6 +315,10 @@ def _have_one_width(texts: pa.Array) -> bool:
 
 def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
     return to_numpy(pc.match_substring_regex(texts, f"^({pattern})$").fill_null(False))
+
+
+def _without(texts: pa.Array, pattern: str) -> pa.Array:
+    return texts.filter(pa.array(~_matches(texts, pattern)))
 
 
 def _each_distinct(texts: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -371,7 +375,7 @@ def _without_gaps(cells: pa.Array) -> pa.Array:
     """With null for texts such as `not reported`."""
     if not is_text(cells.type):
         return cells
-    words = pc.unique(cells.filter(~_matches(cells, r".*\d\d.*"))).drop_null().to_pylist()
+    words = pc.unique(_without(cells, r".*\d\d.*")).drop_null().to_pylist()
     return pc.if_else(pc.is_in(cells, pa.array(filter(is_unknown, words), cells.type)), None, cells)
 
 
