@@ -66,7 +66,7 @@ def cut_off(bags: BagTable, path: str, options: ReadOptions) -> BagTable:
             offsets = offsets_of(is_kept)[offsets]
             for name, items in entries.items():
                 is_null = columns[name].is_null().combine_chunks()
-                kept = items.filter(is_kept)
+                kept = items.filter(pa.array(is_kept))
                 columns[name] = pa.ListArray.from_arrays(offsets.astype(np.int32), kept, mask=is_null)
             yield pa.table(columns | {CUTOFF: cutoffs})
 

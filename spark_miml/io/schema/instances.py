@@ -189,7 +189,9 @@ def _with_ids(cells: Frame, layout: InstanceLayout, path: str) -> Frame:
     if not (count := sum(cells.collect(lambda tables: sum(int(lacking(table).sum()) for table in tables)))):
         return cells
     log.warning(f"{path}: rows that have no id, and were left out: {count:,}.")
-    return cells.map(lambda tables: filter(len, (t.filter(~lacking(t)) for t in tables)), cells.schema)
+    return cells.map(
+        lambda tables: filter(len, (t.filter(pa.array(~lacking(t))) for t in tables)), cells.schema
+    )
 
 
 def _ids(table: pa.Table, layout: InstanceLayout) -> pa.Array:
