@@ -23,7 +23,7 @@ from spark_miml.core.outputs.importance import Feature, require_few
 from spark_miml.core.outputs.novelty import Novelty, event_outlines, magnitudes, outlines
 from spark_miml.core.outputs.parts import in_parts
 from spark_miml.core.outputs.task import Task
-from spark_miml.core.state import saved
+from spark_miml.core.state import saved, saved_parts
 from spark_miml.core.summary import Summary
 from spark_miml.errors import InputError
 
@@ -64,6 +64,11 @@ class Model:
         """The scorer, unless the model is a baseline's."""
         assert isinstance(self.scorer, Mix)
         return self.scorer
+
+    @property
+    def stored_bags(self) -> int:
+        """How many of its references are training bags, or were made from a single one."""
+        return sum(part.width for part in saved_parts(self) if getattr(part, "holds_bags", False))
 
     @property
     def task(self) -> Task:

@@ -55,6 +55,9 @@ class Settings:
         None, whole(1), "the bags among which all distances are computed; unset, chosen from the data"
     )
 
+    loss_tolerance: float = _param(
+        0.0, PROBABILITY, "the share of held-out loss that may be given up for faster scoring"
+    )
     # GLOCAL
     rank: int | None = _param(
         None, whole(1), "the number of latent labels; unset, the number of labels up to a cap"

@@ -32,6 +32,21 @@ def saved(name: str) -> Callable[[type[T]], type[T]]:
     return register
 
 
+def saved_parts(root: Any) -> list[Any]:
+    """Every `@saved` object within `root`, once."""
+    found: dict[int, Any] = {}
+
+    def visit(value: Any) -> None:
+        if type(value) in _NAMES and id(value) not in found:
+            found[id(value)] = value
+            value = {each.name: getattr(value, each.name) for each in fields(value)}
+        for item in value.values() if isinstance(value, dict) else ():
+            visit(item)
+
+    visit(root)
+    return list(found.values())
+
+
 def to_state(root: Any) -> Any:
     paths: dict[int, str] = {}
 

@@ -46,6 +46,7 @@ class Summary:
     baselineMetrics: dict[str, float] = field(default_factory=dict)  # of guessing by the labels' frequencies
     heldOutSince: str | None = None  # where the figures are for later cases: the first cut-off among those
     scoringCost: float | None = None  # about how many multiply-adds a usual bag takes
+    numStoredBags: int | None = None  # the training bags that the model holds, whole or in part
     numSubjects: int | None = None  # named; or else the clumps, and the bags that are in none
     numClumps: int | None = None  # of several sampled bags, where no subject was named
     labelCorrelations: LabelCorrelations | None = field(default=None, repr=False)
@@ -123,6 +124,7 @@ class Summary:
             "medoids": self.numMedoids and f"{self.numMedoids:,}, from a sample of {self.sampleSize:,}",
             "view weights": listed(self.viewWeights, 2),
             "scoring cost": self.scoringCost and f"{self.scoringCost:.2g} multiply-adds a bag",
+            "training bags in the model": self.numStoredBags is not None and f"{self.numStoredBags:,}",
             "regParam": self.solver and f"{self.regParam:.3g}" + (" (chosen)" if self.regParamScores else ""),
             "rank": self.solver
             and f"{self.rank}" + (" (capped; ridge regression fits the rest)" * self.rankCapped),

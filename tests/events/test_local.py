@@ -195,7 +195,7 @@ def test_an_embedding_beside_other_columns():
     assert model.score(embedded(NEW), NEW_Y.loss) > 0.99
 
 
-@pytest.mark.parametrize("views", ["auto", "statistics,trees"])
+@pytest.mark.parametrize("views", ["distances,pooled,instances", "statistics,trees"])
 def test_numeric_bags_give_the_same_model_as_tables_and_as_arrays(views):
     arrays = list(np.random.default_rng(0).normal(size=(60, 3, 2)))
     frames, y = [pd.DataFrame(bag, columns=["x", "y"]) for bag in arrays], [bag.max() > 1 for bag in arrays]

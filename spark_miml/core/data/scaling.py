@@ -16,6 +16,7 @@ from spark_miml.core.state import saved
 from spark_miml.errors import InputError
 
 WHITEN_FLOOR = 0.01  # added to the eigenvalues, so that near-constant directions are not blown up
+FEWEST_IN_A_MEAN = 5  # rows, for a value that a model stores to be no training row's own
 _QUANTILES = 256
 _VALUES_IN_CACHE = 2**17
 
@@ -27,11 +28,20 @@ class Scaler:
 
     scaling: str
 
+    @property
+    def cost(self) -> float:
+        """For each value, in a kernel's multiply-adds."""
+        return 0
+
     def __call__(self, bags: Bags) -> Bags:
         return bags
 
 
 class _RowScaler(Scaler):
+    @property
+    def cost(self) -> float:
+        return 200
+
     def rows(self, x: Any) -> Any:
         """The scaled rows of a float64 matrix."""
         raise NotImplementedError
@@ -110,11 +120,21 @@ class QuantileScaler(_RowScaler):
             knots[j], ranks[j] = values[chosen], (below + shares / 2)[chosen]
         return QuantileScaler("quantile", knots, ranks)
 
+    def smoothed(self) -> QuantileScaler:
+        """With knots that are means of five neighbouring ones, so that it holds no value of a single row."""
+        knots, ranks = (
+            each[:, 1:].reshape(len(each), -1, FEWEST_IN_A_MEAN) for each in (self.knots, self.ranks)
+        )
+        # The mean of equal values must be exactly that value.
+        return QuantileScaler(
+            self.scaling, *(each[..., 0] + (each - each[..., :1]).mean(axis=2) for each in (knots, ranks))
+        )
+
     def rows(self, x: Any) -> Any:
-        out = np.empty(x.shape)
-        for j, column in enumerate(x.T):
-            out[:, j] = np.interp(column, self.knots[j], self.ranks[j])
-        return out
+        columns = np.array(x.T, np.float64, order="C")
+        for column, knots, ranks in zip(columns, self.knots, self.ranks, strict=True):
+            column[:] = np.interp(column, knots, ranks)
+        return np.ascontiguousarray(columns.T)
 
 
 def squared_lengths(x: Any) -> np.ndarray:

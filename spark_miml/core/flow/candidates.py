@@ -34,6 +34,11 @@ class Candidate:
         """What its head will cost for a usual bag."""
         raise NotImplementedError
 
+    @property
+    def halved(self) -> Candidate | None:
+        """The same with half as many references, if it has enough to halve."""
+        return None
+
     def grow(self) -> None:
         """Takes the held-out scores anew, from fits on all bags."""
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 
 from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.dataset import Dataset
+from spark_miml.core.data.hashing import generator
 from spark_miml.core.data.sampling import Sample
 from spark_miml.core.flow.candidates import Candidate, HeadFit
 from spark_miml.core.flow.run import Run, applied
@@ -17,6 +19,7 @@ from spark_miml.core.flow.scaling import TRIAL_BAGS
 from spark_miml.core.glocal.training import GlocalTrainer, HeadPlan, plan_head
 from spark_miml.core.heads.mix import LinearHead
 from spark_miml.core.heads.view import Costs, View
+from spark_miml.core.numerics.greedy import greedy_order
 from spark_miml.core.params import HEAD_PARAMS
 from spark_miml.core.validation.folds import Folds
 from spark_miml.core.validation.leave_out import LeaveOut
@@ -25,6 +28,8 @@ GLOCAL_PARAMS = (
     "scaling",
     *(name for name in HEAD_PARAMS if name != "n_groups"),
 )  # completion has groups too
+_FEWEST_REFERENCES = 16
+_MIXTURES = 200
 _REUSED_SHARE = 0.25  # of all bags, from which sending the sample's features back beats measuring them again
 
 
@@ -35,14 +40,45 @@ class Variant:
     view: View
     sample: Sample  # x holds the measure's values, before the view's kernel
     feature_keys: np.ndarray | None = None  # as in LeaveOut
+    halve: Callable[[], Variant] | None = None  # where `halved` cannot just choose among the references
+    facts: dict[str, Any] = field(default_factory=dict)  # fields of the summary that count its references
+    is_ranked: bool = False  # whether its references lie with the most useful first
 
     def features(self) -> Sample:
         return self.sample.with_x(self.view.features(self.sample.x))
+
+    def halved(self, run: Run) -> Variant | None:
+        """With the half of its references that can best stand for all."""
+        measure, count = self.view.measure, self.view.measure.width // 2
+        if count < _FEWEST_REFERENCES or not (self.halve or hasattr(measure, "among")):
+            return None
+        if self.halve:
+            return self.halve()
+        # Views that share a measure share its half too.
+        if id(measure) not in run.halves:
+            kept = (
+                np.arange(count)
+                if self.is_ranked
+                else _spanning(self.features().x, count, run.settings.random_state)
+            )
+            run.halves[id(measure)] = measure, cast(Any, measure).among(kept), kept
+        _, half, kept = run.halves[id(measure)]
+        keys = None if self.feature_keys is None else self.feature_keys[kept]
+        sample, facts = self.sample.with_x(self.sample.x[:, kept]), dict.fromkeys(self.facts, count)
+        return Variant(replace(self.view, measure=half), sample, keys, facts=facts, is_ranked=True)
 
     def trial_error(self, folds: Folds) -> float:
         """The held-out error on the first rows of the sample."""
         features = replace(self, sample=self.sample[:TRIAL_BAGS]).features()
         return LeaveOut(features, folds, self.feature_keys).lowest_error
+
+
+def _spanning(x: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """The columns from which random mixtures of all are best fitted.
+
+    The labels have no say. Columns that were chosen for them would get held-out scores that are too good.
+    """
+    return greedy_order(x, x @ generator(seed, 3).normal(size=(x.shape[1], _MIXTURES)), count)[:count]
 
 
 def plan_heads(run: Run, width: int, advice: str = "") -> list[HeadPlan]:
@@ -71,10 +107,10 @@ class GlocalCandidate(Candidate):
             with run.workers.phase("views", "Comparing a view's variants"):
                 errors = [variant.trial_error(run.folds) for variant in variants]
                 best = variants[int(np.argmin(np.array(errors, np.float32)))]
-        self._run, self._view, self._features = run, best.view, best.features()
+        self._run, self._variant, self._view = run, best, best.view
         plans = plan_heads(run, best.view.measure.width)
         self._trainer = GlocalTrainer(
-            run.workers, run.counts, self._features, run.folds, plans, best.feature_keys
+            run.workers, run.counts, best.features(), run.folds, plans, best.feature_keys
         )
         self.held_out = self._trainer.held_out
 
@@ -82,10 +118,21 @@ class GlocalCandidate(Candidate):
     def scoring_costs(self) -> Costs:
         return self._view.costs(self._run.shape)
 
+    @cached_property
+    def halved(self) -> GlocalCandidate | None:
+        is_set = self._variant.facts and self._run.settings.n_medoids  # by the user, whose number stays
+        variant = None if is_set else self._variant.halved(self._run)
+        return GlocalCandidate(self._run, variant) if variant else None
+
     def train(self) -> list[HeadFit]:
-        fits = self._trainer.train(partial(_all_features, self._run, self._view, self._features))
+        fits = self._trainer.train(partial(_all_features, self._run, self._view, self._trainer.sample))
         return [
-            HeadFit(LinearHead(self._view, f.coefficients, f.intercepts), f.held_out, f.facts) for f in fits
+            HeadFit(
+                LinearHead(self._view, f.coefficients, f.intercepts),
+                f.held_out,
+                f.facts | self._variant.facts,
+            )
+            for f in fits
         ]
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from spark_miml.core.data.dataset import LimitError, warn
 from spark_miml.core.flow.candidates import Candidate, ViewSpec
 from spark_miml.core.flow.run import Run
+from spark_miml.core.heads.view import total_cost
 from spark_miml.core.outputs.mixing import Mixer
 
 
@@ -60,22 +61,32 @@ def _grow(run: Run, candidates: dict[str, Candidate], views: Mapping[str, ViewSp
             candidates[name].grow()
 
 
-def winners(run: Run, candidates: Mapping[str, Candidate], views: Mapping[str, ViewSpec]) -> list[str]:
+def winners(run: Run, candidates: Mapping[str, Candidate]) -> list[str]:
     """The views that get a final fit."""
     if run.leaves_bags_out or run.has_large_sample:  # each view then costs passes, and must earn them
-        order = sorted(candidates, key=lambda name: -views[name].cost(run))
-        return _kept(run, candidates, lambda mixer: mixer.worth_keeping(order))
+        costs = {name: candidate.scoring_costs for name, candidate in candidates.items()}
+
+        def cost(names: Sequence[str]) -> float:
+            return total_cost(costs[name] for name in names)
+
+        order = sorted(candidates, key=lambda name: -cost([name]))
+        return _kept(run, candidates, lambda mixer: mixer.worth_keeping(order, cost))
     return _kept(
         run, candidates, lambda mixer: [name for name, weight in mixer.weights().items() if weight > 0]
     )
 
 
 def _kept(run: Run, candidates: Mapping[str, Candidate], choose: Callable[[Mixer], list[str]]) -> list[str]:
-    """The views that are chosen for later bags, or for those whose dates training saw."""
+    """The views that are chosen in either period."""
+    chosen = {name for scores in in_each_period(candidates) for name in choose(run.mixer(scores))}
+    return [name for name in candidates if name in chosen]
+
+
+def in_each_period(candidates: Mapping[str, Candidate]) -> list[dict[str, np.ndarray]]:
+    """The held-out scores for later bags and, if the calendar helps a view, for dates that training saw."""
     scores = held_out(candidates)
     dated = {name: candidate.dated for name, candidate in candidates.items() if candidate.dated is not None}
-    chosen = choose(run.mixer(scores)) + (choose(run.mixer(scores | dated)) if dated else [])
-    return [name for name in candidates if name in chosen]
+    return [scores, scores | dated] if dated else [scores]
 
 
 def try_view(run: Run, name: str, view: ViewSpec) -> Candidate:

@@ -10,17 +10,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from spark_miml.core.data.bags import Bags, Matrix
+from spark_miml.core.data.bags import Bags, Matrix, singletons
 from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.dataset import Dataset
 from spark_miml.core.data.form import TrainingData
 from spark_miml.core.data.sampling import HashSample, Sample, fetch, random_instances
-from spark_miml.core.data.scaling import SCALINGS, Scaler
+from spark_miml.core.data.scaling import SCALINGS, QuantileScaler, Scaler
 from spark_miml.core.data.survey import SAMPLED_BAGS
 from spark_miml.core.distances import kernel_name
 from spark_miml.core.flow.scaling import TRIAL_BAGS, ScalingChoice, choose_scaling, for_trials
-from spark_miml.core.heads.groups import Groups, find_groups
-from spark_miml.core.heads.view import BagShape, Batch
+from spark_miml.core.heads.groups import Groups, central_bags
+from spark_miml.core.heads.view import BagShape, Batch, Distances, Measure, View
+from spark_miml.core.medoids.centres import ROWS_PER_CENTRE, centres, nearest_rows
 from spark_miml.core.model import Model, Scorer
 from spark_miml.core.objectives.objective import Objective
 from spark_miml.core.outputs.mixing import Mixer
@@ -30,6 +31,8 @@ from spark_miml.core.validation.folds import Folds
 from spark_miml.core.validation.selection import Selection, Subjects, select
 
 T = TypeVar("T")
+
+MOST_PROTOTYPES = 2000
 
 
 class Run:
@@ -56,6 +59,10 @@ class Run:
         self.facts: dict[str, Any] = {}  # fields of the summary that hold whether or not a view is kept
         self._sample_size, self._caches = sample_size, caches
         self._shared: dict[Callable[[Run], Any], Any] = {}
+        self._prototypes: dict[tuple[int, int], Bags] = {}
+        self.halves: dict[
+            int, tuple[Measure, Measure, np.ndarray]
+        ] = {}  # a measure, its half, and which that keeps
         self._groups: dict[int, Groups] = {}
 
     @cached_property
@@ -132,6 +139,25 @@ class Run:
         """Up to `count` distinct instances, drawn at random, and not yet scaled."""
         return random_instances(self._background.x, count, self.settings.random_state)
 
+    def prototypes(self, scaler: Scaler, count: int) -> Bags:
+        """Up to `count` means of scaled instances, as bags of one. Views that ask for the same share them."""
+        if (id(scaler), count) not in self._prototypes:
+            drawn = scaler(singletons(self.instances(ROWS_PER_CENTRE * count)))
+            self._prototypes[id(scaler), count] = singletons(centres(drawn.instances, count))
+        return self._prototypes[id(scaler), count]
+
+    @property
+    def hides_rows(self) -> bool:
+        """A table's rows are somebody's records, so a default model holds none. Arrays keep their medoids."""
+        return self.data.encoder is not None and self.settings.views == "auto"
+
+    def distances_to(self, reference: Bags) -> Distances:
+        """To scaled training bags; or if they must not be stored, to those with each instance's prototype."""
+        if self.hides_rows:
+            means = self.prototypes(self.scaler, MOST_PROTOTYPES).instances
+            reference = Bags(means[nearest_rows(reference.instances, means)], reference.offsets)
+        return Distances(reference, self.settings.distance, holds_bags=not self.hides_rows)
+
     @cached_property
     def scaling(self) -> ScalingChoice:
         name = self.settings.scaling
@@ -140,6 +166,11 @@ class Run:
         else:
             scaler = Scaler(name) if name == "none" else SCALINGS[name].fit(self._background.as_dataset())
             choice = ScalingChoice([scaler])
+        if self.hides_rows:
+            hidden = [
+                each.smoothed() if isinstance(each, QuantileScaler) else each for each in choice.scalers
+            ]
+            choice = replace(choice, scalers=hidden)
         self.facts |= {"scaling": choice.scalers[0].scaling, "scalingScores": choice.errors}
         return choice
 
@@ -165,7 +196,12 @@ class Run:
 
     def groups(self, count: int) -> Groups:
         if count not in self._groups:
-            self._groups[count] = find_groups(self.sample, self.scaler, count, self.settings)
+            self._groups[count] = Groups(
+                View(
+                    self.scaler,
+                    self.distances_to(central_bags(self.sample, self.scaler, count, self.settings)),
+                )
+            )
         return self._groups[count]
 
     def grouped(self, data: Dataset, count: int) -> Dataset:

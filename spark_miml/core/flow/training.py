@@ -9,6 +9,7 @@ from spark_miml.core.data.dataset import warn
 from spark_miml.core.flow.candidates import ViewSpec
 from spark_miml.core.flow.explainers import with_explainers
 from spark_miml.core.flow.mixing import MixFit, fit_mix
+from spark_miml.core.flow.pruning import pruned
 from spark_miml.core.flow.race import held_out, race, try_view, winners
 from spark_miml.core.flow.retraining import checked_for_chance
 from spark_miml.core.flow.run import Run
@@ -24,9 +25,7 @@ def train(run: Run, views: Mapping[str, ViewSpec], automatic: bool, explained: b
     if automatic:
         fits = checked_for_chance(run, fits, lambda part: fit_mixes(part, views, automatic))
     models = [_finished(run, fit) for fit in fits]
-    if not explained:
-        return models
-    return with_explainers(run, models)
+    return with_explainers(run, models) if explained else models
 
 
 def fit_mixes(run: Run, views: Mapping[str, ViewSpec], automatic: bool) -> list[MixFit]:
@@ -38,7 +37,11 @@ def fit_mixes(run: Run, views: Mapping[str, ViewSpec], automatic: bool) -> list[
     run.forget_shared()
     tried = held_out(candidates)
     if automatic and run.folds.can_judge:
-        candidates = {name: candidates[name] for name in winners(run, candidates, views)}
+        candidates = {name: candidates[name] for name in winners(run, candidates)}
+    if (automatic or run.settings.loss_tolerance) and run.folds.can_judge:
+        kept = pruned(run, candidates)
+        tried = {name: scores for name, scores in tried.items() if name in kept or name not in candidates}
+        candidates = kept
     # A candidate is let go as soon as it is trained, since it holds the sample's features.
     heads = {name: candidates.pop(name).train() for name in list(candidates)}
     return [
@@ -52,7 +55,7 @@ def _finished(run: Run, fit: MixFit) -> Model:
     facts = (
         fit.facts | run.folds.facts | {"numSubjects": run.subjects.count, "numClumps": run.subjects.clumps}
     )
-    model = run.model(fit.mix, facts | {"scoringCost": fit.mix.cost(run.shape)})
+    model = run.model(fit.mix, facts)
     schema, counts, judged = model.form.schema, run.counts, fit.held_out.sample
     is_set = not (schema and (schema.ordered or schema.event_time))  # a history is never scored in parts
     model = replace(model, groups=fit.groups, largest_bag=run.data.survey.largest_bag if is_set else None)
@@ -62,7 +65,14 @@ def _finished(run: Run, fit: MixFit) -> Model:
         )
     with run.workers.phase("calibration", "Calibrating the scores"):
         model = run.objective.calibrated(model, fit.held_out, counts)
-    model = replace(model, summary=replace(model.summary, seconds=dict(run.workers.seconds)))
+    stored = min(model.stored_bags, run.counts.rows)
+    summary = replace(
+        model.summary,
+        scoringCost=fit.mix.cost(run.shape),
+        numStoredBags=stored,
+        seconds=dict(run.workers.seconds),
+    )
+    model = replace(model, summary=summary)
     if run.subjects.held_out:
         return run.objective.with_figures(model, fit.held_out)
     if len(run.counts.varying):

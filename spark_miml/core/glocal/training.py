@@ -126,7 +126,7 @@ class GlocalTrainer:
         plans: Sequence[HeadPlan],
         feature_keys: np.ndarray | None = None,
     ) -> None:
-        self._workers, self._counts, self._sample, self._plans = workers, counts, sample, plans
+        self._workers, self._counts, self.sample, self._plans = workers, counts, sample, plans
         self._labels = LabelScale.of(counts)
         with workers.phase("regParam", "Fitting leave-one-out ridge regression"):
             leave_out = LeaveOut(sample, folds, feature_keys)
@@ -152,7 +152,7 @@ class GlocalTrainer:
 
         With complete labels and the gram solver that is one fused pass, and they are never stored.
         """
-        fits, guess, seed = {}, self._sample.shares @ self._sample.x, self._plans[0].settings.random_state
+        fits, guess, seed = {}, self.sample.shares @ self.sample.x, self._plans[0].settings.random_state
         for groups, solver in sorted({(plan.groups, plan.solver) for plan in self._plans}):
             once = solver == "gram" and not self._counts.unknown_entries
             with nullcontext(features(groups)) if once else features(groups).cached() as data:
@@ -193,9 +193,9 @@ class GlocalTrainer:
             z[:, varying] = f.z
 
         intercepts = labels.means - sums.mean @ coefficients
-        fitted = self._sample.x @ coefficients + intercepts - labels.means
+        fitted = self.sample.x @ coefficients + intercepts - labels.means
         # An unknown entry was never in the fit, so its fitted score is held out already.
-        part = np.where(self._sample.known > 0, self._held_out[ridge] - labels.means, fitted)
+        part = np.where(self.sample.known > 0, self._held_out[ridge] - labels.means, fitted)
         if span is not None:  # ridge's scores, brought down to the user's rank
             part[:, varying] = part[:, varying] / labels.spreads @ span * labels.spreads
         held_out = labels.means + part * self._spread_ratio(sums, coefficients, fitted, part)
@@ -220,7 +220,7 @@ class GlocalTrainer:
         A fit to more bags than the sample is shrunk less, and a rare label's probabilities are very sensitive
         to that. Its variance is taken over all bags, with held-out scores in place of the sampled bags' own.
         """
-        sample = self._sample
+        sample = self.sample
         share = sample.weights.sum() / self._counts.labelled_weight
         if share > 1 - 1e-9:
             return 1.0

@@ -11,7 +11,7 @@ from spark_miml.core.data.blocks import Block
 from spark_miml.core.data.sampling import Sample, thinned
 from spark_miml.core.data.scaling import Scaler
 from spark_miml.core.distances import Hausdorff
-from spark_miml.core.heads.view import Distances, View
+from spark_miml.core.heads.view import View
 from spark_miml.core.medoids.fasterpam import fasterpam, nearest
 from spark_miml.core.params import Settings
 from spark_miml.core.state import saved
@@ -34,10 +34,10 @@ class Groups:
         return replace(block, groups=self(block.x))
 
 
-def find_groups(sample: Sample, scaler: Scaler, count: int, settings: Settings) -> Groups:
-    """k-medoids among the first of the sampled bags."""
+def central_bags(sample: Sample, scaler: Scaler, count: int, settings: Settings) -> Bags:
+    """The groups' centres, scaled: k-medoids among the first of the sampled bags."""
     sample = sample[: max(_CLUSTERED_BAGS, 5 * count)]
     bags = scaler(thinned(sample.x, settings.medoid_size or _CENTRE_SIZE))
     distances = Hausdorff(bags, settings.distance)(bags).astype(np.float32)
     centres = fasterpam(np.maximum(distances, distances.T), sample.weights, count, settings.random_state)
-    return Groups(View(scaler, Distances(bags[centres], settings.distance)))
+    return bags[centres]

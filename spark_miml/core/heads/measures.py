@@ -1,6 +1,8 @@
 """The measures that several views, and the explanations, share."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -42,6 +44,9 @@ class MeanKernel:
     @property
     def width(self) -> int:
         return len(self.prototypes)
+
+    def among(self, references: np.ndarray) -> MeanKernel:
+        return replace(self, prototypes=self.prototypes[references])
 
     def cost(self, bag: BagShape) -> float:
         return bag.cost_against(self.width)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -38,7 +38,11 @@ class BagShape:
 
 
 class Measure(Protocol):
-    """Some numbers for each bag. It must be a `@saved` dataclass."""
+    """Some numbers for each bag. It must be a `@saved` dataclass.
+
+    If each number compares the bag with one reference, give it `among(references)`, which keeps only those.
+    It can then be pruned.
+    """
 
     @property
     def width(self) -> int: ...
@@ -58,6 +62,7 @@ class Distances:
     reference: Bags
     distance: str
     float64: bool = False  # true for models of format 1, whose scores must not move
+    holds_bags: bool = True  # or else means, which are no training bag's own
 
     @cached_property
     def _kernel(self) -> Hausdorff:
@@ -66,6 +71,9 @@ class Distances:
     @property
     def width(self) -> int:
         return len(self.reference)
+
+    def among(self, references: np.ndarray) -> Distances:
+        return replace(self, reference=self.reference[references])
 
     def cost(self, bag: BagShape) -> float:
         return bag.cost_against(self.reference.offsets[-1])
@@ -93,7 +101,11 @@ class View:
 
     def costs(self, bag: BagShape) -> Costs:
         kernel = 0 if self.rate is None else EXP_COST * self.measure.width
-        return {id(self.measure): self.measure.cost(bag), id(self): kernel}
+        return {
+            id(self.scaler): self.scaler.cost * bag.size * bag.values,
+            id(self.measure): self.measure.cost(bag),
+            id(self): kernel,
+        }
 
     def __call__(self, bags: Bags) -> Matrix:
         return self.features(self.measure(self.scaler(bags)))

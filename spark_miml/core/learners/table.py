@@ -69,7 +69,7 @@ def _baseline(train: Callable[[Run], Model], *names: str, **defaults: Any) -> Le
 LEARNERS = {
     "glocal": Learner(
         train_on_bags,
-        ("views", "scaling", "tree_params", *MEDOID_PARAMS, *HEAD_PARAMS, *DECISION_PARAMS),
+        ("views", "scaling", "tree_params", "loss_tolerance", *MEDOID_PARAMS, *HEAD_PARAMS, *DECISION_PARAMS),
         views=VIEWS,
     ),
     "vectors": Learner(train_on_vectors, (*HEAD_PARAMS, *DECISION_PARAMS), {"scaling": "none"}),

@@ -15,14 +15,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from spark_miml.core.data.bags import Bags
+from spark_miml.core.data.bags import Bags, singletons
 from spark_miml.core.data.scaling import Scaler
 from spark_miml.core.heads.measures import Mean, MeanKernel, median_distance
 from spark_miml.core.heads.mix import Head, LinearHead, Mix
 from spark_miml.core.heads.view import Batch, View
+from spark_miml.core.medoids.centres import centres
 from spark_miml.core.numerics.linear import plus_identity
 
-STAND_IN_INSTANCES = 1000
+STAND_IN_INSTANCES = 2000
 _PROTOTYPES = 400
 _GAMMA = 2.0  # over the squared median distance between instances
 _PENALTY = 1e-3  # small, since the targets have no noise
@@ -49,7 +50,7 @@ def instance_scorer(mix: Mix, singles: Batch, scaler: Scaler, bag_size: float) -
     targets = sum(
         mix.weights[name] / weight * (head.scores(singles) - mix.means) for name, head in slow.items()
     )
-    points = singles.scaled(scaler)[:_PROTOTYPES]
+    points = singletons(centres(singles.scaled(scaler).instances, _PROTOTYPES))
     view = View(scaler, MeanKernel(points, _GAMMA / median_distance(points) ** 2))
     features = singles.features(view)
     centre, mean = features.mean(axis=0), np.mean(targets, axis=0)

@@ -5,7 +5,7 @@ non-negative (stacking). For labels, least squares would favour a view whose sco
 ranks the labels.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -55,6 +55,10 @@ class Mixer:
         weights = weights + (not weights.any())
         return dict(zip(self._scores, (weights / weights.sum()).tolist(), strict=True))
 
+    def losses(self) -> np.ndarray:
+        """Each row's, under the mix of all views."""
+        return self._solve(*self._scores)[1]
+
     def _gain(self, names: Sequence[str], over: Sequence[str]) -> float:
         """In standard errors: by how much the mix of `names` has a lower loss than that of `over`."""
         return self._folds.standard_errors(self._sample, self._solve(*over)[1] - self._solve(*names)[1])
@@ -75,12 +79,17 @@ class Mixer:
                 chosen.append(name)
         return chosen
 
-    def worth_keeping(self, dearest_first: Sequence[str]) -> list[str]:
-        """Drops each view in turn unless the mix is then worse by more than its standard error."""
+    def worth_keeping(
+        self, dearest_first: Sequence[str], cost: Callable[[Sequence[str]], float] = lambda _: 0
+    ) -> list[str]:
+        """Drops each view in turn unless the mix is then worse by more than its standard error.
+
+        One that more than doubles the `cost` of the mix must gain two.
+        """
         kept = list(self._scores)
         for name in dearest_first:
             rest = [other for other in kept if other != name]
-            if rest and self._gain(kept, rest) < 1:
+            if rest and self._gain(kept, rest) < (2 if cost(kept) > 2 * cost(rest) else 1):
                 kept = rest
         return kept
 

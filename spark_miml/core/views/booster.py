@@ -96,6 +96,7 @@ class Stage:
 
     best: int  # the look with the lowest held-out loss
     margins: np.ndarray  # looks × the fold's sampled bags; the first look is before any tree
+    forest: Forest  # the trees up to the best look
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,7 @@ class Boosting:
                     best, lowest = look, value
                     if look and booster and self.dates:
                         scores = fitted.start + _scores(booster.eval_train), now
-            stages.append(Stage(best, np.array(margins, np.float32)))
+            stages.append(Stage(best, np.array(margins, np.float32), _forest(booster, best * self.stride)))
             fitted.start, held.start = scores
         return stages
 
@@ -165,7 +166,7 @@ class Boosting:
             if booster := self._booster(part, bool(dated)) if count else None:
                 part.boost(booster, loss, count)
                 part.start = part.start + _scores(booster.eval_train)
-            forests.append(Forest.parse(booster.model_to_string()) if booster else Forest.join([], []))
+            forests.append(_forest(booster, count))
         return forests
 
     def _part(self, label: int, offset: float, mask: np.ndarray, all_bags: bool = False) -> _Part:
@@ -215,6 +216,10 @@ class _Part:
 
         for _ in range(rounds):
             booster.update(fobj=derivatives)
+
+
+def _forest(booster: Any, rounds: int) -> Forest:
+    return Forest.parse(booster.model_to_string(rounds)) if booster and rounds else Forest.join([], [])
 
 
 def _scores(evaluate: Any) -> np.ndarray:

@@ -1,13 +1,13 @@
 """The candidate of the `statistics` and `trees` views: boosted trees on rows that stand for a bag.
 
-Each label is fitted once without each fold, for held-out scores and the number of rounds, and at last on all
-bags. Those fits are independent tasks that all hold the same rows.
+Each label is fitted once without each fold, as independent tasks that all hold the same rows. Its forest is
+the mean of those fits, which is more accurate than one more fit on all bags. Only where the folds leave some
+bags out of all training, as forward folds do, is that last fit made.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -40,41 +40,36 @@ class BoostedCandidate(Candidate):
             self._labels = self._labels[1:]
         self._bag_bytes = 4 * rows.width * (run.shape.size if rows.per_instance else 1)
         self._sample, self._has_all_bags = run.labels[:bags], not run.leaves_bags_out
-        self._try(sampled_rows(run, partial(rows_of, rows), self._bag_bytes, bags), FOLDS)
+        self._try(sampled_rows(run, partial(rows_of, rows), self._bag_bytes, bags))
 
     @property
     def scoring_costs(self) -> Costs:
-        shape, splits = self._run.shape, self._rounds.sum() * self._params["num_leaves"]
-        return {
-            id(self): self._rows.cost(shape) + 3 * splits * (shape.size if self._rows.per_instance else 1)
-        }
+        return self._heads(self._forests)[-1].costs(self._run.shape)
 
     def grow(self) -> None:
         if not self._has_all_bags:
             run, on_the_sample, self._has_all_bags = self._run, (self.held_out, self.dated), True
-            data = all_rows(run, partial(rows_of, self._rows), self._bag_bytes)
-            # Half of many bags tell the rounds about as well as two thirds, at half the cost.
-            self._try(data, 2 if run.folds.is_partition and len(data) > 4 * len(self._sample) else FOLDS)
+            self._try(all_rows(run, partial(rows_of, self._rows), self._bag_bytes))
             if run.subjects.reach_past_the_sample:
                 self.held_out, self.dated = on_the_sample
 
     def train(self) -> list[HeadFit]:
         self.grow()
-        run, fit = self._run, partial(self._boosting.fit, self._run.objective.loss)
-        tasks = list(zip(self._labels, self._offsets, self._rounds.tolist(), strict=True))
-        with run.workers.phase("boosting", f"Boosting trees on all {len(self._boosting.data):,} bags"):
-            stages = list(run.workers.map(lambda task: fit(*task), tasks, 8 * 2**20))
-        found = HeadFit(self._head([forests[0] for forests in stages]), self.held_out)
-        if self.dated is not None:
-            dated = self._head([Forest.join(forests, [1.0, 1.0]) for forests in stages])
-            found = replace(found, dated=HeadFit(dated, self.dated))
-        return [found] * len(run.grid)
+        run, forests = self._run, self._forests
+        if not run.folds.is_partition:
+            fit = partial(self._boosting.fit, run.objective.loss)
+            tasks = list(zip(self._labels, self._offsets, self._rounds.tolist(), strict=True))
+            with run.workers.phase("boosting", f"Boosting trees on all {len(self._boosting.data):,} bags"):
+                forests = list(run.workers.map(lambda task: fit(*task), tasks, 8 * 2**20))
+        heads = self._heads(forests)
+        dated = None if self.dated is None else HeadFit(heads[1], self.dated)
+        return [HeadFit(heads[0], self.held_out, dated=dated)] * len(run.grid)
 
-    def _try(self, data: Sample, folds: int) -> None:
-        """Sets the held-out scores, and the rounds of each label and stage."""
+    def _try(self, data: Sample) -> None:
+        """Sets the held-out scores, and the forest and the rounds of each label and stage."""
         run, labels, loss = self._run, self._labels, self._run.objective.loss
         boosting = self._boosting = Boosting(data, self._rows.categorical, self._rows.dates, self._params)
-        (trains, judged), sampled = run.folds.masks(data, folds), np.isin(data.keys, self._sample.keys)
+        (trains, judged), sampled = run.folds.masks(data, FOLDS), np.isin(data.keys, self._sample.keys)
         offsets = loss.margins(run.counts.means[labels]) - np.log(data.shares @ data.x.sizes)
         offsets = self._offsets = offsets.astype(np.float32).astype(np.float64)
 
@@ -84,22 +79,29 @@ class BoostedCandidate(Candidate):
                 loss, labels[column], offsets[column], trains[:, fold], judged[:, fold], sampled
             )
 
-        tasks = list(np.ndindex(len(labels), folds))
+        tasks = list(np.ndindex(len(labels), FOLDS))
         with run.workers.phase("boosting", f"Boosting trees on {len(data):,} bags, in {len(tasks)} tasks"):
             tried = dict(zip(tasks, run.workers.map(try_fold, tasks, 8 * 2**20), strict=True))
         stages = 1 + bool(self._rows.dates)
         best = np.reshape(
-            [[stage.best for stage in tried[task]] for task in tasks], (len(labels), folds, stages)
+            [[stage.best for stage in tried[task]] for task in tasks], (len(labels), FOLDS, stages)
         )
         margins = np.zeros((stages, len(self._sample), max(len(labels), 1)))
         for column, fold, at in np.ndindex(best.shape):
             # A fold's own best round would flatter it, so it is scored where the others stopped.
             look, found = (
-                np.delete(best[column, :, at], fold).sum() // (folds - 1),
+                np.delete(best[column, :, at], fold).sum() // (FOLDS - 1),
                 tried[column, fold][at].margins,
             )
             margins[at, judged[sampled, fold], column] = found[min(look, len(found) - 1)]
-        # The final fit has more bags than a fold's, and can take more rounds.
+        self._forests = [
+            [
+                Forest.join([tried[column, fold][at].forest for fold in range(FOLDS)], [1 / FOLDS] * FOLDS)
+                for at in range(stages)
+            ]
+            for column in range(len(labels))
+        ]
+        # A fit on all bags has more bags than a fold's, and can take more rounds.
         rounds = best.mean(axis=1) * boosting.stride * (1.5 - trains.mean() / 2)
         self._rounds = np.minimum(rounds, self._params["num_iterations"]).astype(np.int64)
         if len(labels) == 2 and self._two_classes:
@@ -107,8 +109,6 @@ class BoostedCandidate(Candidate):
         self.held_out, self.dated = self._head([]).of_margins(margins[0]), None
         if stages > 1 and self._dates_help(margins):
             self.dated = self._head([]).of_margins(margins[1])
-        else:
-            self._rounds = self._rounds[:, :1]
 
     def _losses(self, margins: np.ndarray) -> np.ndarray:
         """Sampled bags × columns."""
@@ -124,11 +124,19 @@ class BoostedCandidate(Candidate):
             self._offsets[cause],
             self._rounds[cause],
         )
+        self._forests = [self._forests[cause[0]]]
         return margins[:, :, cause]
 
     def _dates_help(self, margins: np.ndarray) -> bool:
         gains = (self._losses(margins[0]) - self._losses(margins[1])).sum(axis=1)
         return self._run.folds.standard_errors(self._sample, gains) > 2
+
+    def _heads(self, forests: list[list[Forest]]) -> list[BoostedHead]:
+        """From each label's stages: the head of the first, and if dates help that of both."""
+        counts = [1] if self.dated is None else [1, 2]
+        return [
+            self._head([Forest.join(stages[:count], [1.0] * count) for stages in forests]) for count in counts
+        ]
 
     def _head(self, forests: list[Forest]) -> BoostedHead:
         counts = self._run.counts

@@ -4,7 +4,7 @@ from spark_miml.core.flow.candidates import ViewSpec
 from spark_miml.core.flow.glocal_head import GLOCAL_PARAMS, GlocalCandidate, Variant, plan_heads, probed
 from spark_miml.core.flow.run import Run
 from spark_miml.core.flow.scaling import trial_view
-from spark_miml.core.heads.view import Distances, View
+from spark_miml.core.heads.view import View
 from spark_miml.core.medoids.search import MAX_MEDOIDS, find_medoids, plan_medoids, reference_work
 from spark_miml.core.params import MEDOID_PARAMS
 
@@ -14,9 +14,9 @@ def to_medoids(run: Run) -> Variant:
     plan = plan_medoids(surveyed, settings, rough=not (settings.n_medoids or settings.sample_size))
     plan_heads(run, plan.count, "numMedoids, ")  # refuses before the work
     medoids, keys = find_medoids(surveyed, scaler, plan, settings)
-    view = View(scaler, Distances(medoids, settings.distance))
+    view = View(scaler, run.distances_to(medoids))
     run.facts |= {"numMedoids": plan.count, "sampleSize": plan.sample_size}
-    return Variant(view, run.measured(view, plan.count), keys)
+    return Variant(view, run.measured(view, plan.count), keys, facts={"numMedoids": plan.count})
 
 
 def to_a_few_bags(run: Run) -> Variant:

@@ -28,6 +28,7 @@ from spark_miml.core.data.sampling import random_instances
 from spark_miml.core.flow.candidates import Candidate, HeadFit, ViewSpec
 from spark_miml.core.flow.run import Run
 from spark_miml.core.heads.view import Costs
+from spark_miml.core.medoids.centres import ROWS_PER_CENTRE, centres
 from spark_miml.core.numerics.lbfgs import MEMORY, Search, minimise
 from spark_miml.core.numerics.losses import LOG_LOSS, non_negative_fit
 from spark_miml.core.validation.figures import Figure, area_under_roc
@@ -121,10 +122,12 @@ class InstancesCandidate(Candidate):
         run = self._run
         room = _KERNEL_BYTES // (4 * run.chosen.instances())
         count = int(np.clip(room, _FEWEST_PROTOTYPES, _PROTOTYPES))
-        a_bag = -(-count // len(run.labels))
+        drawn = ROWS_PER_CENTRE * count if run.hides_rows else count
+        a_bag = -(-drawn // len(run.labels))
         each = max(2, -(-a_bag // len(self._labels)))
         tops = run.gather(scaled.map(partial(top_instances, w, each, a_bag)), a_bag * scaled.width)
-        return singletons(random_instances(tops.x, count, run.settings.random_state))
+        x = random_instances(tops.x, drawn, run.settings.random_state)
+        return singletons(centres(x, count) if run.hides_rows else x)
 
     def _blend(self, curved: _Option, plain: _Option) -> _Option:
         """The weights are those of a logistic regression on both held-out logits."""

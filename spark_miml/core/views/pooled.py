@@ -1,6 +1,8 @@
 """The `pooled` view: each feature summed up over the bag, which forgets what occurred together."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 
@@ -20,6 +22,7 @@ from spark_miml.core.flow.glocal_head import (
 from spark_miml.core.flow.run import Run
 from spark_miml.core.heads.measures import Mean
 from spark_miml.core.heads.view import EXP_COST, BagShape, View, typical
+from spark_miml.core.medoids.centres import centres
 from spark_miml.core.state import saved
 
 _MOST_LANDMARKS = 2000
@@ -49,6 +52,7 @@ class PooledDistances:
 
     ranks: QuantileScaler
     landmarks: np.ndarray  # as ranks
+    holds_bags: bool = True  # or else each landmark is a mean of several bags' ranks
 
     @cached_property
     def _kernel(self) -> Manhattan:
@@ -57,6 +61,9 @@ class PooledDistances:
     @property
     def width(self) -> int:
         return len(self.landmarks)
+
+    def among(self, references: np.ndarray) -> PooledDistances:
+        return replace(self, landmarks=self.landmarks[references])
 
     def cost(self, bag: BagShape) -> float:
         return 2 * self.landmarks.size + EXP_COST * bag.values * (bag.size + 16)
@@ -100,9 +107,19 @@ def _attempt(run: Run) -> GlocalCandidate:
     values = both.x[:, width:].astype(np.float32)
     ranks = QuantileScaler.of(values, both.weights)
     count = int(min(_MOST_LANDMARKS, _LANDMARK_VALUES // (4 * width)))
-    measure = PooledDistances(ranks, ranks.rows(values[:count]).astype(np.float32))
+    if run.hides_rows:
+        ranks = ranks.smoothed()
+        measure, own = (
+            PooledDistances(ranks, centres(ranks.rows(values).astype(np.float32), count), False),
+            None,
+        )
+    else:
+        measure, own = (
+            PooledDistances(ranks, ranks.rows(values[:count]).astype(np.float32)),
+            both.keys[:count],
+        )
     sample = both.with_x(measure.of_statistics(values))
-    median, own = typical(sample.x), sample.keys[:count]
+    median = typical(sample.x)
     return GlocalCandidate(
         run,
         Variant(mean, both.with_x(both.x[:, :width].copy())),

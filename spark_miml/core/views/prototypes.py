@@ -1,21 +1,25 @@
-"""The `prototypes` view: how close a bag comes to each of some sampled instances."""
+"""The `prototypes` view: how close a bag comes to each of some typical instances, which are means."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from spark_miml.core.data.bags import Bags, singletons
+from spark_miml.core.data.bags import Bags
+from spark_miml.core.data.sampling import Sample
 from spark_miml.core.data.scaling import unit_rows
 from spark_miml.core.flow.candidates import ViewSpec
 from spark_miml.core.flow.glocal_head import GLOCAL_PARAMS, GlocalCandidate, Variant, plan_heads, probed
-from spark_miml.core.flow.run import Run
+from spark_miml.core.flow.run import MOST_PROTOTYPES, Run
 from spark_miml.core.heads.measures import MeanKernel, median_distance
 from spark_miml.core.heads.view import EXP_COST, BagShape, Distances, View, typical
+from spark_miml.core.medoids.centres import centres
 from spark_miml.core.medoids.search import reference_budget, reference_work
 from spark_miml.core.state import saved
 
-_FEWEST, _MOST = 500, 2000
+_FEWEST = 500
 _LANDMARKS = 1500  # bags with whose profiles a bag's is compared
 _SAME = 0.01  # an instance counts as the prototype itself where rate · d² is below this
 _FAR = 30.0  # a rate · d² at which exp(-rate · d²) is as good as 0
@@ -29,6 +33,7 @@ class ProfileDistances:
     nearest: Distances
     rate: float
     landmarks: np.ndarray  # their profiles, in float32 to halve the saved model
+    holds_bags: bool = True  # or else each landmark is a mean of several bags' profiles
 
     @cached_property
     def _columns(self) -> np.ndarray:
@@ -64,34 +69,49 @@ def profile(exponents: np.ndarray) -> np.ndarray:
 def _attempt(run: Run) -> GlocalCandidate:
     """The bag's largest or mean exp(-γ d²/m²), or a kernel on its profile; m is the median distance."""
     scaler = run.scaling.scalers[:2][-1]  # a close second scaling adds more to the mix than the first
-    count = int(np.clip(reference_budget(run.data), _FEWEST, _MOST))
-    points = scaler(singletons(run.instances(count)))
+    count = int(np.clip(reference_budget(run.data), _FEWEST, MOST_PROTOTYPES))
+    points = run.prototypes(scaler, count)
     plan_heads(run, len(points))
     unit = median_distance(points) ** 2
-    nearest, mean = Distances(points, "min"), View(scaler, MeanKernel(points, 6 / unit))
+    nearest, mean = Distances(points, "min", holds_bags=False), View(scaler, MeanKernel(points, 6 / unit))
     sample = run.measured(View(scaler, nearest), len(points))
-
-    def by_profile(rate: float) -> Variant:
-        landmarks = profile(rate * np.square(sample.x[:_LANDMARKS], dtype=np.float64))
-        measure = ProfileDistances(nearest, rate, landmarks.astype(np.float32))
-        measured = sample.with_x(measure.of_nearest(sample.x))
-        return Variant(View(scaler, measure, 1 / typical(measured.x)), measured, sample.keys[:_LANDMARKS])
 
     return GlocalCandidate(
         run,
         *(Variant(View(scaler, nearest, gamma / unit, power=2), sample) for gamma in (2, 6)),
         Variant(mean, run.measured(mean, len(points))),
-        *(by_profile(gamma / unit) for gamma in (3, 6)),
+        *(_by_profile(run, View(scaler, nearest), sample, gamma / unit, _LANDMARKS) for gamma in (3, 6)),
     )
+
+
+def _by_profile(run: Run, nearest: View, sample: Sample, rate: float, count: int) -> Variant:
+    """`sample.x` has the distances to the prototypes, and `count` bags serve as landmarks."""
+    assert isinstance(nearest.measure, Distances)
+    landmarks, own = profile(rate * np.square(sample.x[:count], dtype=np.float64)), sample.keys[:count]
+    if run.hides_rows:
+        landmarks, own = unit_rows(centres(landmarks, count)), own[:0]
+    measure = ProfileDistances(nearest.measure, rate, landmarks.astype(np.float32), not run.hides_rows)
+    measured = sample.with_x(measure.of_nearest(sample.x))
+
+    def halve() -> Variant:
+        """Its cost lies in the prototypes and in the landmarks, so both are halved."""
+        half = measure.nearest.among(np.arange(-(-measure.nearest.width // 2)))
+        fewer = sample.with_x(sample.x[:, : half.width])
+        return _by_profile(run, replace(nearest, measure=half), fewer, rate, min(count, len(sample)) // 2)
+
+    return Variant(View(nearest.scaler, measure, 1 / typical(measured.x)), measured, own, halve)
 
 
 def _probe(run: Run) -> np.ndarray:
     scaler, sample = run.scaler, run.trial_sample
-    points = scaler(singletons(run.instances(_FEWEST)))
+    points = run.prototypes(scaler, _FEWEST)
     view = View(scaler, Distances(points, "min"), 2 / median_distance(points) ** 2, power=2)
     return probed(run, Variant(view, sample.with_x(view.measure(scaler(sample.x)))))
 
 
 PROTOTYPES = ViewSpec(
-    _attempt, cost=lambda run: 2 * reference_work(run.data, _MOST), probe=_probe, params=GLOCAL_PARAMS
+    _attempt,
+    cost=lambda run: 2 * reference_work(run.data, MOST_PROTOTYPES),
+    probe=_probe,
+    params=GLOCAL_PARAMS,
 )
