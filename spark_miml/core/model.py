@@ -58,6 +58,7 @@ class Model:
     instance_scorer: Mix | None = None  # the scorer, made fast for bags of one instance
     novelty: Novelty | None = None
     usual: Usual | None = None  # the values with which a bag's own are compared, to find its reasons
+    floors: np.ndarray | None = None  # only in a model of numeric targets: each one's least prediction
 
     @property
     def mix(self) -> Mix:
@@ -87,6 +88,11 @@ class Model:
         reads_raw = isinstance(self.scorer, Mix) and self.scorer.reads_raw
         values = bags.stored_values if reads_raw else self.form.values(bags)
         return in_pieces(score, bags, values + self.scorer.values_per_bag + len(self.labels), workers)
+
+    def predictions(self, scores: np.ndarray) -> np.ndarray:
+        """Of numeric targets, whose scores are on their own scale already."""
+        assert self.floors is not None
+        return np.maximum(scores, self.floors)
 
     def probabilities(self, bags: Bags, workers: Workers | None = None) -> np.ndarray:
         return self.task.probabilities(self.scores(bags, workers))
@@ -142,7 +148,7 @@ class Model:
         return self.usual.names(features)
 
     def contributions(self, bags: Bags, workers: Workers | None = None) -> np.ndarray:
-        """Bags × `reasons` × labels: by how much each raises the logit. Each costs five scorings."""
+        """Bags × `reasons` × labels: how far each raises the logit or the amount, at five scorings each."""
         assert self.usual
         score = partial(self._whole, workers=workers)
         found = self.usual.contributions(score, self.form.arranged(bags)[0], self.features(None))

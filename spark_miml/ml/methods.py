@@ -30,7 +30,9 @@ def stage_of(method: str) -> type[Classifier[Any]]:
 
 # The learners of bags are those that scale instances.
 METHODS = {
-    method: stage_of(method) for method, learner in LEARNERS.items() if "scaling" in learner.param_names
+    method: stage_of(method)
+    for method, learner in LEARNERS.items()
+    if "scaling" in learner.param_names and "min_labels" in learner.param_names
 }
 
 

@@ -127,7 +127,7 @@ def test_too_many_pairs_are_refused(method, monkeypatch):
 
 
 def test_a_line_in_the_table_of_learners_makes_a_stage(spark, tmp_path, monkeypatch):
-    assert list(METHODS) == [method for method in LEARNERS if method != "vectors"]
+    assert list(METHODS) == [method for method in LEARNERS if method not in ("vectors", "regressor")]
     monkeypatch.setitem(LEARNERS, "mine", LEARNERS["knn"])
     bags, y, _ = small_problem(30, 3)
     df = bag_frame(spark, bags.to_list(), np.where(y == 0, np.nan, y > 0))

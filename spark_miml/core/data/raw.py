@@ -104,13 +104,18 @@ class RawBags(Bags):
         """For each event, whether the model reads it."""
         schema = self.schema
         if schema.event_time:
-            ages = self.times[self.owners] - self.values(schema.names.index(schema.event_time))
+            ages = self.ages()
             return (ages > 0) & (ages <= (schema.window or np.inf))
         is_null = np.isnan(dense(self.instances[:, :1])[:, 0]) & schema.skips_null_events
         if is_null.any():
             firsts = offsets_of(schema.widths)[: schema.instance_columns]
             is_null[is_null] = np.isnan(dense(self.instances[np.flatnonzero(is_null)][:, firsts])).all(axis=1)
         return ~is_null
+
+    def ages(self) -> np.ndarray:
+        """The seconds from each event to its bag's time."""
+        assert self.schema.time_column is not None
+        return self.times[self.owners] - self.values(self.schema.time_column)
 
     def last_times(self) -> np.ndarray:
         """Of each bag's last event; NaN if it has none."""

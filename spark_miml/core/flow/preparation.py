@@ -55,24 +55,31 @@ def prepared(
         if bags.schema and is_large
         else 0
     )
-    data = _surveyed(bags, grid[0], cases or labelled_capacity)
+    encoder, bags = _columns(bags, grid[0].random_state)
+    objective, bags = objective.standardised(bags)
+    data = _surveyed(bags, encoder, grid[0], cases or labelled_capacity)
     objective = objective.checked(bags, data.survey.counts)
     affordable = min(SAMPLED_BAGS, max(_FEWEST_SAMPLED, int(SAMPLE_BYTES // data.instance_bytes)))
     with ExitStack() as caches:
         yield Run(data, cases or affordable, objective, grid, caches)
 
 
-def _surveyed(bags: Dataset, settings: Settings, labelled_capacity: int) -> TrainingData:
+def _columns(bags: Dataset, seed: int) -> tuple[Encoder | None, Dataset]:
+    """For an event table: how its columns are taken, and its bags with what that tells of their subjects."""
+    if not bags.schema:
+        return None, bags
+    profile = take_profile(bags, bags.schema, seed)
+    encoder = encoder_of(profile, bags.schema)
+    _refuse_copied_targets(bags, encoder)
+    return encoder, bags if encoder.is_plain else bags.map(Identity.of(profile, encoder))
+
+
+def _surveyed(
+    bags: Dataset, encoder: Encoder | None, settings: Settings, labelled_capacity: int
+) -> TrainingData:
     seed, scaling = settings.random_state, SCALINGS.get(settings.scaling)
-    numbers, encoder, raw = bags, None, None
-    if bags.schema:
-        profile = take_profile(bags, bags.schema, seed)
-        encoder = encoder_of(profile, bags.schema)
-        _refuse_copied_targets(bags, encoder)
-        if not encoder.is_plain:
-            bags = bags.map(Identity.of(profile, encoder))
-            raw = bags.map(Block.labelled)
-        numbers = encoded(bags, encoder)
+    numbers = encoded(bags, encoder) if encoder else bags
+    raw = bags.map(Block.labelled) if encoder and not encoder.is_plain else None
     survey = take_survey(numbers, seed, sample_capacity(settings), labelled_capacity, kernel_name)
     if scaling:
         scaling.check_size(survey.largest)

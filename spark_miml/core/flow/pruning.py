@@ -14,10 +14,10 @@ from spark_miml.core.flow.candidates import Candidate
 from spark_miml.core.flow.race import in_each_period
 from spark_miml.core.flow.run import Run
 from spark_miml.core.heads.view import total_cost
+from spark_miml.core.outputs.mixing import MOST_UNSEEN
 
 _CHEAP = 2e6  # multiply-adds; a bag takes about as long to read and to write out
 _UNSEEN = 2.0  # standard errors
-_MOST_UNSEEN = 0.02  # as a share of the loss; few bags could not tell far more
 _LEAST_SAVING = 0.05  # of the present cost, for a step to be worth trying
 
 Candidates = Mapping[str, Candidate]
@@ -34,7 +34,7 @@ def pruned(run: Run, candidates: Candidates) -> dict[str, Candidate]:
         share = added.sum() / before.sum()
         return bool(
             share <= tolerance
-            or (share <= _MOST_UNSEEN and run.folds.standard_errors(sample, added) < _UNSEEN)
+            or (share <= MOST_UNSEEN and run.folds.standard_errors(sample, added) < _UNSEEN)
         )
 
     full = now = losses(candidates)

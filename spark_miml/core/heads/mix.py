@@ -29,15 +29,6 @@ class Head(Protocol):
         """On the scale of ±1 labels."""
 
 
-def score_of_logit(logits: np.ndarray) -> np.ndarray:
-    """So ±1 stands for 98% and 2%.
-
-    Mixing and calibration are logistic regressions, which need a score that is linear in the logit: from
-    2p - 1 they could not tell a rare label's low probabilities apart.
-    """
-    return logits / 4
-
-
 @saved("linearHead")
 @dataclass(frozen=True)
 class LinearHead:

@@ -17,12 +17,13 @@ from spark_miml.core.learners.m3miml import train_m3miml
 from spark_miml.core.learners.mlloc import train_mlloc
 from spark_miml.core.learners.svm import train_svm, train_svm_plus
 from spark_miml.core.model import Model
+from spark_miml.core.objectives.amounts import Amounts
 from spark_miml.core.objectives.labels import Labels
 from spark_miml.core.objectives.objective import Objective
 from spark_miml.core.outputs.task import label_position
 from spark_miml.core.params import DECISION_PARAMS, HEAD_PARAMS, MEDOID_PARAMS, PARAMS, ParamSpec, Settings
 from spark_miml.core.rules import auto_or_some_of
-from spark_miml.core.views.table import VIEWS
+from spark_miml.core.views.table import AMOUNT_VIEWS, VIEWS
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,11 @@ def _baseline(train: Callable[[Run], Model], *names: str, **defaults: Any) -> Le
     return Learner(lambda run, _: [train(run)], ("scaling", "min_labels", *names), defaults, MAX_BAGS)
 
 
+_OF_VIEWS = ("views", "scaling", "tree_params", "loss_tolerance", *MEDOID_PARAMS, *HEAD_PARAMS)
+
 LEARNERS = {
-    "glocal": Learner(
-        train_on_bags,
-        ("views", "scaling", "tree_params", "loss_tolerance", *MEDOID_PARAMS, *HEAD_PARAMS, *DECISION_PARAMS),
-        views=VIEWS,
-    ),
+    "glocal": Learner(train_on_bags, (*_OF_VIEWS, *DECISION_PARAMS), views=VIEWS),
+    "regressor": Learner(train_on_bags, _OF_VIEWS, views=AMOUNT_VIEWS, objective=lambda _: Amounts()),
     "vectors": Learner(train_on_vectors, (*HEAD_PARAMS, *DECISION_PARAMS), {"scaling": "none"}),
     "svm": _baseline(train_svm, *MEDOID_PARAMS, "gamma", "cost"),
     # A mean over instance pairs is smaller than a plain kernel, so the cost is higher.

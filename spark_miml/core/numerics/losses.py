@@ -1,6 +1,8 @@
 """Losses. A learner gives *margins*, such as logits, and asks the loss what they cost."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from scipy.optimize import minimize
@@ -8,6 +10,12 @@ from scipy.special import expit, logit
 
 
 class Loss(Protocol):
+    link: ClassVar[str]  # a key of INVERSE_LINKS
+
+    @property
+    def line(self) -> tuple[float, float]:
+        """A margin's score is the first of these, plus the second times its inverse link."""
+
     def values(self, margins: np.ndarray, targets: np.ndarray) -> np.ndarray: ...
 
     def derivatives(self, margins: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -20,6 +28,9 @@ class Loss(Protocol):
 class LogLoss:
     """Margins are logits. A target is +1 or -1, or a mean of such."""
 
+    link: ClassVar[str] = "logit"
+    line = 0.0, 1.0
+
     def values(self, margins: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return np.maximum(margins, 0) + np.log1p(np.exp(-np.abs(margins))) - (1 + targets) / 2 * margins
 
@@ -31,7 +42,70 @@ class LogLoss:
         return logit(np.clip((1 + means) / 2, 1e-6, 1 - 1e-6))
 
 
-LOG_LOSS = LogLoss()
+class SquaredError:
+    """Half of it. Margins are predictions."""
+
+    link: ClassVar[str] = "identity"
+    line = 0.0, 1.0
+
+    def values(self, margins: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return (margins - targets) ** 2 / 2
+
+    def derivatives(self, margins: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return margins - targets, np.ones(margins.shape)
+
+    def margins(self, means: np.ndarray) -> np.ndarray:
+        return means
+
+
+@dataclass(frozen=True)
+class Tweedie:
+    """For an amount whose variance grows as its mean to the power 1.5. A margin is the log of a prediction.
+
+    Targets come standardised, and count as multiples of their mean.
+    """
+
+    spread: float  # the amount's standard deviation over its mean
+
+    link: ClassVar[str] = "log"
+
+    @property
+    def line(self) -> tuple[float, float]:
+        return -1 / self.spread, 1 / self.spread
+
+    def _terms(self, margins: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        roots = np.exp(margins / 2)
+        return roots, np.maximum(1 + self.spread * targets, 0) / roots
+
+    def values(self, margins: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return 2 * np.add(*self._terms(margins, targets))
+
+    def derivatives(self, margins: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rising, falling = self._terms(margins, targets)
+        return rising - falling, (rising + falling) / 2
+
+    def margins(self, means: np.ndarray) -> np.ndarray:
+        return np.log(1 + self.spread * means)
+
+
+LOG_LOSS, SQUARED_ERROR = LogLoss(), SquaredError()
+
+
+def score_of_logit(logits: np.ndarray) -> np.ndarray:
+    """So ±1 stands for 98% and 2%.
+
+    Mixing and calibration are logistic regressions, which need a score that is linear in the logit: from
+    2p - 1 they could not tell a rare label's low probabilities apart.
+    """
+    return logits / 4
+
+
+# From margins to scores. Their names are part of the model format.
+INVERSE_LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "logit": score_of_logit,
+    "identity": np.positive,
+    "log": np.exp,
+}
 
 
 def non_negative_fit(

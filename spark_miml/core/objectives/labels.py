@@ -10,7 +10,7 @@ from spark_miml.core.data.dataset import Dataset, warn
 from spark_miml.core.data.sampling import Sample
 from spark_miml.core.data.survey import Counts
 from spark_miml.core.model import Model
-from spark_miml.core.numerics.losses import LOG_LOSS
+from spark_miml.core.numerics.losses import LOG_LOSS, Loss
 from spark_miml.core.objectives.objective import HeldOut
 from spark_miml.core.outputs.calibration import alignment, calibrate, cross_calibrated
 from spark_miml.core.outputs.completion import learn_completion
@@ -37,6 +37,12 @@ class Labels:
     @staticmethod
     def of(one_class: bool | None) -> Labels:
         return Labels(bool(one_class), one_class is None)
+
+    def standardised(self, bags: Dataset) -> tuple[Labels, Dataset]:
+        return self, bags
+
+    def tree_losses(self, count: int) -> list[list[Loss]]:
+        return [[LOG_LOSS] * count]
 
     def checked(self, data: Dataset, counts: Counts) -> Labels:
         if counts.labelled_rows == 0:

@@ -37,6 +37,12 @@ class Objective(Protocol):
     def one_class(self) -> bool:
         """Whether each bag has exactly one of several labels."""
 
+    def standardised(self, bags: Dataset) -> tuple[Self, Dataset]:
+        """The bags with targets of about the size 1, and the objective that can turn those back."""
+
+    def tree_losses(self, count: int) -> list[list[Loss]]:
+        """The losses by which trees may be grown: each for all `count` targets."""
+
     def checked(self, data: Dataset, counts: Counts) -> Self:
         """Refuses targets from which nothing useful could be learned, and settles what they decide."""
 

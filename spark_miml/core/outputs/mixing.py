@@ -15,6 +15,9 @@ from spark_miml.core.data.sampling import Sample
 from spark_miml.core.numerics.losses import LOG_LOSS, Loss, non_negative_fit
 from spark_miml.core.validation.folds import CLEAR_GAIN, Folds
 
+# The share of the loss that may be given up because it cannot be told from noise. Few bags, or a few huge
+# targets, could hide far more.
+MOST_UNSEEN = 0.02
 _FOLDS = 5
 _MOST_ENTRIES = 40_000  # far more than a few weights need
 _PENALTY = 1e-6  # keeps the weights finite where the scores separate the labels
@@ -63,6 +66,10 @@ class Mixer:
         """In standard errors: by how much the mix of `names` has a lower loss than that of `over`."""
         return self._folds.standard_errors(self._sample, self._solve(*over)[1] - self._solve(*names)[1])
 
+    def _is_unseen(self, names: Sequence[str], without: Sequence[str], standard_errors: float) -> bool:
+        is_small = self._solve(*without)[1].sum() <= (1 + MOST_UNSEEN) * self._solve(*names)[1].sum()
+        return bool(is_small and self._gain(names, without) < standard_errors)
+
     def promising(self, costs: Mapping[str, float], in_turn: bool, must_add: bool = False) -> list[str]:
         """Of the views that have `costs`, those that add to the mix of the others, or are not clearly worse.
 
@@ -89,7 +96,7 @@ class Mixer:
         kept = list(self._scores)
         for name in dearest_first:
             rest = [other for other in kept if other != name]
-            if rest and self._gain(kept, rest) < (2 if cost(kept) > 2 * cost(rest) else 1):
+            if rest and self._is_unseen(kept, rest, 2 if cost(kept) > 2 * cost(rest) else 1):
                 kept = rest
         return kept
 

@@ -50,8 +50,7 @@ def event_outlines(form: Form, raw: Bags) -> np.ndarray:
     bags, schema = form.raw(raw), form.encoder.schema
     sizes = bags.sizes
     if schema.event_time:  # histories grow from one cut-off to the next, so only recent events are counted
-        ages = bags.times[bags.owners] - bags.values(schema.names.index(schema.event_time))
-        weights, allowed = form.encoder.fading(bags, ages, np.array([_RECENT]))
+        weights, allowed = form.encoder.fading(bags, bags.ages(), np.array([_RECENT]))
         sizes = 1 + (bags.sums(weights) / allowed)[:, 0]
     return outlines(form.encoder.watched(bags, is_wide), sizes)
 

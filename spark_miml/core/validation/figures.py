@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,13 @@ class Figure:
     variance: float
     units: int  # on which it rests
     terms: Any = 0.0  # a part of the value for each row, by which two figures can be compared row by row
+    is_share: bool = True  # it lies from 0 to 1
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's, for as many trials as would give that variance. It stays within 0 and 1."""
+        """For a share it is Wilson's, for as many trials as would give that variance."""
+        if not self.is_share:
+            return self.value - _Z * self.variance**0.5, self.value + _Z * self.variance**0.5
         spread = self.value * (1 - self.value)
         trials = spread / self.variance if min(spread, self.variance) > 1e-12 else self.units
         pull = _Z**2 / trials
@@ -89,3 +92,35 @@ def accuracy(chosen: np.ndarray, guessed: np.ndarray, sample: Sample, folds: Fol
     y = sample.signs
     right, by_guess = (np.where(mask, y < 0, y > 0).sum(axis=1) == 0 for mask in (chosen, guessed))
     return _mean(right, by_guess, sample.weights, folds.units(sample))
+
+
+def errors_of_amounts(
+    predicted: np.ndarray, truth: np.ndarray, guessed: np.ndarray, sample: Sample, folds: Folds
+) -> dict[str, Figure]:
+    """R², the root mean squared error and the mean absolute error, each as a mean over the targets."""
+    used, units = sample.known.any(axis=0), folds.units(sample)
+    shares = sample.known[:, used] / sample.known[:, used].sum(axis=0)
+    truth, errors, by_guess = truth[:, used], (predicted - truth)[:, used], (guessed - truth)[:, used]
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.maximum((shares * values).sum(axis=0), 1e-300)
+
+    def figure(values: np.ndarray, guessing: np.ndarray, slopes: np.ndarray) -> Figure:
+        found = _figure(
+            values.mean(), guessing.mean(), (shares * slopes).mean(axis=1), units, len(np.unique(units))
+        )
+        return replace(found, is_share=False)
+
+    spreads = (truth - (shares * truth).sum(axis=0)) ** 2
+    squared, absolute, variances = mean(errors**2), mean(np.abs(errors)), mean(spreads)
+    return {
+        "r2": figure(
+            1 - squared / variances,
+            1 - mean(by_guess**2) / variances,
+            (squared / variances * spreads - errors**2) / variances,
+        ),
+        "rmse": figure(
+            np.sqrt(squared), np.sqrt(mean(by_guess**2)), (errors**2 - squared) / 2 / np.sqrt(squared)
+        ),
+        "mae": figure(absolute, mean(np.abs(by_guess)), np.abs(errors) - absolute),
+    }

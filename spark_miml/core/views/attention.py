@@ -20,8 +20,8 @@ from spark_miml.core.data.scaling import Scaler, squared_lengths
 from spark_miml.core.data.survey import SAMPLED_BAGS
 from spark_miml.core.flow.candidates import Candidate, HeadFit, ViewSpec
 from spark_miml.core.flow.run import Run
-from spark_miml.core.heads.mix import score_of_logit
 from spark_miml.core.heads.view import BagShape, Batch, Costs
+from spark_miml.core.numerics.losses import score_of_logit
 from spark_miml.core.state import saved
 from spark_miml.core.views.network import HEADS, Network, Trainer
 

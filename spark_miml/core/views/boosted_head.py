@@ -12,8 +12,8 @@ from spark_miml.core.data.bags import Bags
 from spark_miml.core.data.encoder import Encoder
 from spark_miml.core.data.raw import RawBags
 from spark_miml.core.forest import Forest, Forests
-from spark_miml.core.heads.mix import score_of_logit
 from spark_miml.core.heads.view import BagShape, Batch, Costs
+from spark_miml.core.numerics.losses import INVERSE_LINKS
 from spark_miml.core.state import saved
 
 
@@ -61,15 +61,16 @@ def soft_maximum(bags: Bags, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray
 @saved("boostedHead")
 @dataclass(frozen=True)
 class BoostedHead:
-    """A label's score is constant + sign · the score of the logit from its column's forest."""
+    """A label's score is constant + sign · the inverse link of the margin from its column's forest."""
 
     rows: Rows
     forests: dict[str, Forest]  # by column
     offsets: np.ndarray  # by column: a row's score before any tree
     columns: np.ndarray  # by label
-    signs: np.ndarray  # 0 for a constant label
+    signs: np.ndarray  # 0 for a constant label; for a numeric target, any factor
     constants: np.ndarray
     reads_raw: bool  # or else the model's numbers
+    link: str = "logit"
 
     @property
     def scores_instances(self) -> bool:
@@ -96,4 +97,4 @@ class BoostedHead:
         return self.of_margins(soft_maximum(rows, scores + self.offsets)[0])
 
     def of_margins(self, margins: np.ndarray) -> np.ndarray:
-        return self.constants + self.signs * score_of_logit(margins[:, self.columns])
+        return self.constants + self.signs * INVERSE_LINKS[self.link](margins[:, self.columns])

@@ -7,7 +7,7 @@ bags out of all training, as forward folds do, is that last fit made.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from spark_miml.core.flow.candidates import Candidate, HeadFit
 from spark_miml.core.flow.run import Run
 from spark_miml.core.forest import Forest
 from spark_miml.core.heads.view import Costs
+from spark_miml.core.numerics.losses import Loss
 from spark_miml.core.views.boosted_head import BoostedHead, Rows, rows_of
 from spark_miml.core.views.booster import Boosting, Stage, import_problem, lightgbm_params
 from spark_miml.core.views.tables import all_rows, sampled_rows
@@ -27,20 +28,40 @@ FOLDS = 3
 USUAL_ROUNDS = 200  # for estimates of cost
 
 
+def boosted(run: Run, rows: Rows, params: Mapping[str, Any], bags: int | None = None) -> Candidate:
+    """Trees tried on the sample, or on its first `bags`, by whichever of the objective's losses does best."""
+    if problem := run.shared(_missing_library):
+        raise LimitError(f"It needs LightGBM on the driver and the workers ({problem}).")
+    data = sampled_rows(run, partial(rows_of, rows), _bag_bytes(run, rows), bags)
+    tried = [
+        BoostedCandidate(run, rows, params, losses, data)
+        for losses in run.objective.tree_losses(len(run.counts.means))
+    ]
+    return (
+        min(tried, key=lambda each: run.mixer({"": each.held_out}).losses().sum())
+        if len(tried) > 1
+        else tried[0]
+    )
+
+
+def _bag_bytes(run: Run, rows: Rows) -> float:
+    return 4 * rows.width * (run.shape.size if rows.per_instance else 1)
+
+
 class BoostedCandidate(Candidate):
-    def __init__(self, run: Run, rows: Rows, params: Mapping[str, Any], bags: int | None = None) -> None:
-        """Tried on the sample, or on its first `bags`."""
-        if problem := run.shared(_missing_library):
-            raise LimitError(f"It needs LightGBM on the driver and the workers ({problem}).")
+    def __init__(
+        self, run: Run, rows: Rows, params: Mapping[str, Any], losses: Sequence[Loss], data: Sample
+    ) -> None:
+        """`losses` has one for each label, and `data` the rows of the sample's first bags."""
+        self._loss_of = losses
         self._run, self._rows, self._labels = run, rows, run.counts.varying
         seeded = {**params, "seed": run.settings.random_state % 2**31}
         self._params = lightgbm_params(seeded, run.settings.tree_params or {})
         self._two_classes = run.objective.one_class and len(self._labels) == 2
         if self._two_classes and not rows.per_instance:
             self._labels = self._labels[1:]
-        self._bag_bytes = 4 * rows.width * (run.shape.size if rows.per_instance else 1)
-        self._sample, self._has_all_bags = run.labels[:bags], not run.leaves_bags_out
-        self._try(sampled_rows(run, partial(rows_of, rows), self._bag_bytes, bags))
+        self._sample, self._has_all_bags = run.labels[: len(data)], not run.leaves_bags_out
+        self._try(data)
 
     @property
     def scoring_costs(self) -> Costs:
@@ -49,7 +70,7 @@ class BoostedCandidate(Candidate):
     def grow(self) -> None:
         if not self._has_all_bags:
             run, on_the_sample, self._has_all_bags = self._run, (self.held_out, self.dated), True
-            self._try(all_rows(run, partial(rows_of, self._rows), self._bag_bytes))
+            self._try(all_rows(run, partial(rows_of, self._rows), _bag_bytes(run, self._rows)))
             if run.subjects.reach_past_the_sample:
                 self.held_out, self.dated = on_the_sample
 
@@ -57,8 +78,8 @@ class BoostedCandidate(Candidate):
         self.grow()
         run, forests = self._run, self._forests
         if not run.folds.is_partition:
-            fit = partial(self._boosting.fit, run.objective.loss)
-            tasks = list(zip(self._labels, self._offsets, self._rounds.tolist(), strict=True))
+            fit, losses = self._boosting.fit, [self._loss_of[label] for label in self._labels]
+            tasks = list(zip(losses, self._labels, self._offsets, self._rounds.tolist(), strict=True))
             with run.workers.phase("boosting", f"Boosting trees on all {len(self._boosting.data):,} bags"):
                 forests = list(run.workers.map(lambda task: fit(*task), tasks, 8 * 2**20))
         heads = self._heads(forests)
@@ -67,16 +88,23 @@ class BoostedCandidate(Candidate):
 
     def _try(self, data: Sample) -> None:
         """Sets the held-out scores, and the forest and the rounds of each label and stage."""
-        run, labels, loss = self._run, self._labels, self._run.objective.loss
+        run, labels, losses = self._run, self._labels, self._loss_of
         boosting = self._boosting = Boosting(data, self._rows.categorical, self._rows.dates, self._params)
         (trains, judged), sampled = run.folds.masks(data, FOLDS), np.isin(data.keys, self._sample.keys)
-        offsets = loss.margins(run.counts.means[labels]) - np.log(data.shares @ data.x.sizes)
+        offsets = np.array([losses[label].margins(run.counts.means[label]) for label in labels]) - np.log(
+            data.shares @ data.x.sizes
+        )
         offsets = self._offsets = offsets.astype(np.float32).astype(np.float64)
 
         def try_fold(task: tuple[int, int]) -> list[Stage]:
             column, fold = task
             return boosting.try_fold(
-                loss, labels[column], offsets[column], trains[:, fold], judged[:, fold], sampled
+                losses[labels[column]],
+                labels[column],
+                offsets[column],
+                trains[:, fold],
+                judged[:, fold],
+                sampled,
             )
 
         tasks = list(np.ndindex(len(labels), FOLDS))
@@ -113,8 +141,12 @@ class BoostedCandidate(Candidate):
     def _losses(self, margins: np.ndarray) -> np.ndarray:
         """Sampled bags × columns."""
         sample, labels = self._run.folds.judged_only(self._sample), self._labels
-        losses = self._run.objective.loss.values(margins[:, : len(labels)], sample.targets[:, labels])
-        return sample.known[:, labels] * losses
+        targets, losses = sample.targets, np.zeros((len(sample), len(labels)))
+        for column, label in enumerate(labels):
+            losses[:, column] = sample.known[:, label] * self._loss_of[label].values(
+                margins[:, column], targets[:, label]
+            )
+        return losses
 
     def _of_the_cause(self, margins: np.ndarray) -> np.ndarray:
         """Of two classes, one is caused by instances and the other is their absence. Keeps the first kind."""
@@ -143,14 +175,16 @@ class BoostedCandidate(Candidate):
         columns, signs = np.zeros(len(counts.means), np.int64), np.zeros(len(counts.means))
         signs[counts.varying] = -1  # stays so only for the second of two classes
         columns[self._labels], signs[self._labels] = np.arange(len(self._labels)), 1
+        constants, factors = np.array([loss.line for loss in self._loss_of]).T
         return BoostedHead(
             self._rows,
             {str(column): forest for column, forest in enumerate(forests)},
             self._offsets if len(self._offsets) else np.zeros(1),
             columns,
-            signs,
-            counts.means * (signs == 0),
+            signs * factors,
+            np.where(signs == 0, counts.means, constants),
             bool(self._run.data.raw),
+            self._loss_of[0].link,
         )
 
 

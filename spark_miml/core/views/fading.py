@@ -16,17 +16,15 @@ from spark_miml.core.data.encoder import Encoder
 from spark_miml.core.data.raw import RawBags
 from spark_miml.core.data.schema import CATEGORY, TIME
 
-_HALF_LIVES = np.array([1 / 27, 1 / 9, 1 / 3, 1])  # as shares of the encoder's horizon
+HALF_LIVES = np.array([1 / 27, 1 / 9, 1 / 3, 1])  # as shares of the encoder's horizon
 _MOST_COMMON, _LEAST_SHARE = 30, 0.005  # of a column's categories, and of the events that one must hold
 
 
 def fading_statistics(encoder: Encoder, bags: RawBags) -> Iterator[np.ndarray]:
     """Columns with a row for each bag."""
-    schema, owners = encoder.schema, bags.owners
-    assert schema.time_column is not None
-    ages = bags.times[owners] - bags.values(schema.time_column)
+    schema, ages = encoder.schema, bags.ages()
     visit_of, visits = _visits(bags, ages)
-    weights, allowed = encoder.fading(bags, visits.instances[:, 0], _HALF_LIVES)
+    weights, allowed = encoder.fading(bags, visits.instances[:, 0], HALF_LIVES)
 
     def by_visit(values: np.ndarray | None) -> np.ndarray:
         return np.bincount(visit_of, values, len(weights))

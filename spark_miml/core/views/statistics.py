@@ -25,7 +25,7 @@ from spark_miml.core.flow.run import Run
 from spark_miml.core.heads.view import EXP_COST, BagShape
 from spark_miml.core.state import saved
 from spark_miml.core.views import pooled
-from spark_miml.core.views.boosting import FOLDS, USUAL_ROUNDS, BoostedCandidate
+from spark_miml.core.views.boosting import FOLDS, USUAL_ROUNDS, boosted
 from spark_miml.core.views.fading import fading_statistics
 from spark_miml.core.views.tables import is_table, table_encoder
 
@@ -217,7 +217,7 @@ def _values_per_bag(run: Run) -> float:
 
 
 STATISTICS = ViewSpec(
-    lambda run: BoostedCandidate(run, _rows(run), _PARAMS),
+    lambda run: boosted(run, _rows(run), _PARAMS),
     cost=lambda run: FOLDS * USUAL_ROUNDS * _values_per_bag(run),
     suits=lambda run: (
         is_table(run) and min(len(run.chosen), SAMPLED_BAGS) * _values_per_bag(run) <= _AUTO_VALUES

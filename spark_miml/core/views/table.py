@@ -9,6 +9,8 @@ from spark_miml.core.views import (
     prototypes,
     similarities,
     statistics,
+    sums,
+    totals,
     trees,
 )
 
@@ -22,4 +24,10 @@ VIEWS = {
     "statistics": statistics.STATISTICS,
     "trees": trees.TREES,
     "categories": categories.CATEGORIES,
+}
+
+# For numeric targets. `instances` and `attention` are logistic.
+AMOUNT_VIEWS = {name: view for name, view in VIEWS.items() if name not in ("instances", "attention")} | {
+    "sums": sums.SUMS,
+    "totals": totals.TOTALS,
 }

@@ -12,12 +12,12 @@ from spark_miml.core.data.encoder import Encoder
 from spark_miml.core.data.raw import RawBags
 from spark_miml.core.data.schema import CATEGORY
 from spark_miml.core.data.survey import SAMPLED_BAGS
-from spark_miml.core.flow.candidates import ViewSpec
+from spark_miml.core.flow.candidates import Candidate, ViewSpec
 from spark_miml.core.flow.run import Run
 from spark_miml.core.flow.scaling import TRIAL_BAGS
 from spark_miml.core.heads.view import EXP_COST, BagShape
 from spark_miml.core.state import saved
-from spark_miml.core.views.boosting import FOLDS, USUAL_ROUNDS, BoostedCandidate
+from spark_miml.core.views.boosting import FOLDS, USUAL_ROUNDS, boosted
 from spark_miml.core.views.tables import is_table, table_encoder
 
 _PARAMS = {"num_leaves": 31, "feature_fraction": 0.5}
@@ -60,9 +60,8 @@ class InstanceRows:
 
     def _as_long_as_in_training(self, bags: RawBags) -> RawBags:
         """Every event adds to a bag's odds, so a longer log would raise them all. The latest event stays."""
-        assert bags.schema.time_column is not None
-        times, (first, last) = bags.values(bags.schema.time_column), self.encoder.period
-        kept = ~(times < np.minimum(bags.times - (last - first), bags.last_times())[bags.owners])
+        oldest = np.maximum(np.ptp(self.encoder.period), bags.times - bags.last_times())
+        kept = ~(bags.ages() > oldest[bags.owners])
         return bags.regrouped(np.flatnonzero(kept), np.diff(offsets_of(kept)[bags.offsets]))
 
 
@@ -74,13 +73,11 @@ def _values_per_bag(run: Run) -> float:
     return len(run.counts.varying) * run.counts.bag_size * _rows(run).width
 
 
-def _attempt(run: Run, bags: int | None = None) -> BoostedCandidate:
+def _attempt(run: Run, bags: int | None = None) -> Candidate:
     """Every tree reads every instance, in scoring too. So large bags get fewer rounds, and longer steps."""
     rounds = int(np.clip(_WORK / run.chosen.instances(), _FEWEST_ROUNDS, _MOST_ROUNDS))
     rate = max(0.1, 0.5 * _FEWEST_ROUNDS / rounds)
-    return BoostedCandidate(
-        run, _rows(run), _PARAMS | {"num_iterations": rounds, "learning_rate": rate}, bags
-    )
+    return boosted(run, _rows(run), _PARAMS | {"num_iterations": rounds, "learning_rate": rate}, bags)
 
 
 def _probe(run: Run) -> np.ndarray:
