@@ -15,15 +15,17 @@ from spark_miml.io.spark.frames import column
 from spark_miml.io.spark.keys import key_columns
 from spark_miml.io.spark.outputs import POSITION, with_position
 from spark_miml.io.spark.reader import Source
-from spark_miml.io.spark.score_writer import PREDICTION
+from spark_miml.io.spark.score_writer import PREDICTION, REASONS
 from spark_miml.ml.base.classifier import ClassifierModel
 from spark_miml.ml.base.columns import find
+from spark_miml.ml.base.explanations import ExplainingModel
 from spark_miml.rdd.failures import naming
 from spark_miml.rdd.progress import phase
 from spark_miml.rdd.tally import ByPartition, Tally, tallying
 
 log = logging.getLogger("spark_miml")
 
+_REASONS, _ROUNDING = "_reasons", 1e-9
 _PARTITION_STEP = 2**33  # between the first POSITION of one partition and that of the next
 
 
@@ -66,8 +68,14 @@ def holding(scores: DataFrame, data: str) -> Iterator[None]:
         scores.unpersist()
 
 
-def score(model: ClassifierModel, source: Source, carried: Sequence[Column | str], data: str) -> Scored:
-    """Each bag's POSITION, its key columns, `carried` and the model's outputs."""
+def score(
+    model: ClassifierModel,
+    source: Source,
+    carried: Sequence[Column | str],
+    data: str,
+    reasons: int | None = None,
+) -> Scored:
+    """Each bag's POSITION, its key columns, `carried` and the model's outputs, with that many `reasons`."""
     df, skips = source.df, model.getHandleInvalid() == "skip"
     encoder = model._learned.form.encoder
     own = {found.name for name in (encoder.bag_columns if encoder else ()) if (found := find(df, name))}
@@ -76,8 +84,16 @@ def score(model: ClassifierModel, source: Source, carried: Sequence[Column | str
     scorer = model.copy().setParams(handleInvalid="keep") if skips else model
     with naming(data):
         bags = _on_every_core(bags, source)
+        if reasons:
+            assert isinstance(scorer, ExplainingModel)
+            bags = scorer._with_reasons(bags, reasons, _REASONS)
         with tallying(df.sparkSession.sparkContext) as tallies:
             scored = scorer.transform(bags).drop(BAG, *own)
+    if reasons:  # a feature that moved nothing is no reason
+        moved = F.transform(
+            _REASONS, lambda own: F.filter(own, lambda one: F.abs(one["contribution"]) > _ROUNDING)
+        )
+        scored = scored.withColumn(REASONS, moved).drop(_REASONS)
     return Scored(scored.where(F.col(PREDICTION).isNotNull()) if skips else scored, data, skips, tallies)
 
 

@@ -58,6 +58,21 @@ class ExplainingEstimator(GlocalEstimator):
             [self._model.novelties(piece, self._workers())[0] for piece in self._pieces(bags)]
         )
 
+    def feature_contributions(self, bags: Iterable[Any]) -> pd.DataFrame:
+        """`bag` (its position), `label`, `feature` and `contribution`, as `explainFeatures` gives them.
+
+        A contribution is by how much the feature's values raise the label's logit, beside usual values. The
+        rows of a bag and label come with the largest in either direction first.
+        """
+        pieces, model = self._pieces(bags), self._model
+        features = pd.Index(model.reasons(self.feature_names_))
+        parts = [model.contributions(piece, self._workers())[:, :, self._columns] for piece in pieces]
+        found = np.concatenate(parts).swapaxes(1, 2)
+        order = np.argsort(-np.abs(found), kind="stable").ravel()
+        bag, label, _ = np.indices(found.shape).reshape(3, -1)
+        columns = {"bag": bag, "label": self.classes_[label], "feature": features[order]}
+        return pd.DataFrame(columns | {"contribution": found[bag, label, order]})
+
     def feature_importances(self, bags: Iterable[Any], Y: Any) -> pd.DataFrame:
         """`feature`, `label` and `importance`: the rise in the label's log loss if that column is shuffled.
 

@@ -1,4 +1,4 @@
-"""Turns each bag's matrix of instance scores into rows: one for each instance and label."""
+"""What the workers do for explanations: rows for each bag's instances, and lists of its reasons."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,10 +8,22 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructField, StructType
 
+from spark_miml.core.data.bags import Bags
+from spark_miml.core.model import Model
 from spark_miml.errors import InputError
-from spark_miml.io.arrow import row_name, to_numpy, unpack_lists
+from spark_miml.io.arrow import lists, row_name, to_numpy, unpack_lists
 
 _ROWS = 2**16  # of an output batch
+
+
+def reason_lists(model: Model, features: Sequence[str], top: int | None, bags: Bags) -> list[pa.Array]:
+    """The `top` features' names and contributions, each as bags × labels × features, strongest first."""
+    found = model.contributions(bags).swapaxes(1, 2)
+    order = np.argsort(-np.abs(found), kind="stable")[:, :, :top]
+    count, labels, kept = order.shape
+    values = pa.array(features).take(order.ravel()), pa.array(np.take_along_axis(found, order, 2).ravel())
+    by_label, by_bag = np.arange(count * labels + 1) * kept, np.arange(count + 1) * labels
+    return [lists(lists(own, by_label), by_bag) for own in values]
 
 
 def score_matrix(batch: Any, labels: int) -> tuple[np.ndarray, np.ndarray]:

@@ -22,9 +22,18 @@ from spark_miml.io.spark.keys import cutoff_columns, has_cutoffs, key_columns
 from spark_miml.io.spark.outputs import POSITION, SCORES, writing
 from spark_miml.io.spark.rankings import LABEL, LONG_COLUMNS, MODEL, long_table
 from spark_miml.io.spark.reader import Source
-from spark_miml.io.spark.score_writer import KEY_INSTANCES, Scores, write_rows
+from spark_miml.io.spark.score_writer import (
+    KEY_INSTANCES,
+    NOVELTY,
+    REASONS,
+    UNUSUAL_FEATURE,
+    Scores,
+    reason_columns,
+    with_flat_reasons,
+    write_rows,
+)
 from spark_miml.io.spark.tables import TABLE, CatalogTable, Destination, PartitionedFolder
-from spark_miml.ml.base.explanations import label_array
+from spark_miml.ml.base.explanations import ExplainingModel, label_array
 from spark_miml.ml.evaluation import labels_left_out
 from spark_miml.rdd.failures import naming
 from spark_miml.rdd.predictions import OUTPUTS
@@ -33,9 +42,9 @@ from spark_miml.rdd.tally import Tally
 
 log = logging.getLogger("spark_miml")
 
-NOVELTY, UNUSUAL_FEATURE = "novelty", "unusualFeature"
 _INFO = "_info"
 _MOVED_FEATURES = 3
+_MOST_REASONS = 100  # each makes two columns
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,6 +52,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_arguments(parser)
     outputs.add_arguments(parser)
     parser.add_argument("--keep", metavar="COLS", help="input columns to carry into the output")
+    parser.add_argument(
+        "--reasons", metavar="K", type=int, help="add the K features that moved each label's score most"
+    )
     parser.add_argument("--explain", action="store_true", help="add the key instance of each predicted label")
     parser.add_argument(
         "--instance-scores", action="store_true", help="add each instance's score for each label"
@@ -77,12 +89,11 @@ def run(args: argparse.Namespace) -> None:
         record["model"] = model_record(spark, args.model)
         _set_outputs(model, args)
         source = _read(spark, args, model, format, given.reader_defaults())
-        scored, df, kept = _scores(model, source, args, format)
+        scored, scores = _scores(model, source, args, format)
+        df = with_flat_reasons(scores.df) if args.reasons else scores.df
         if args.long:
-            further = [NOVELTY, UNUSUAL_FEATURE] if args.novelty else []
             within = list(dict.fromkeys([*cutoff_columns(df), *_partition_columns(args)]))
-            model_id, count = record["model"]["id"], len(model.labels)
-            df = long_table(df, label_array(model), count, model_id, kept, further, within, args.top)
+            df = long_table(scores, label_array(model), record["model"]["id"], within, args.top)
 
         def check() -> None:
             _record_and_judge(scored.counts(args.allow_empty), NOVELTY in scored.df.columns, args, record)
@@ -95,7 +106,7 @@ def run(args: argparse.Namespace) -> None:
                     if args.long:
                         write_rows(output, df, format, source.metadata)
                     else:
-                        Scores(df, model.labels, kept, source.metadata).write(output, format)
+                        scores.write(output, format)
                 check()
         print(f"Scored {record['numBags']:,} bags ({record['numInvalid']:,} invalid) into {args.output}")
         if record["numUnusual"] is not None:
@@ -103,8 +114,9 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _check_flags(args: argparse.Namespace, format: str) -> None:
-    if args.top is not None and not 0 < args.top < 2**31:
-        raise InputError(f"--top must be at least 1 and below 2^31, not {args.top}.")
+    for name, most in (("top", 2**31 - 1), ("reasons", _MOST_REASONS)):
+        if (count := getattr(args, name)) is not None and not 1 <= count <= most:
+            raise InputError(f"{flag(name)} must be at least 1 and at most {most:,}, not {count}.")
     if args.max_unusual is not None and not 0 <= args.max_unusual <= 1:
         raise InputError(f"--max-unusual is a share from 0 to 1, such as 0.1, not {args.max_unusual:g}.")
     if args.partition_by is not None and not _partition_columns(args):
@@ -149,6 +161,10 @@ def _set_outputs(model: Any, args: argparse.Namespace) -> None:
     asked = {
         name: flag(name) for name in (output.flag for output in OUTPUTS.values()) if getattr(args, name, 0)
     }
+    if args.reasons:
+        if not isinstance(model, ExplainingModel):
+            raise InputError(f"--reasons needs a glocal model, which {args.model} is not.")
+        model._learned.reasons(model.featureNames)  # refuses a model that can give none
     # Where the model can measure novelty it always does, for the closing message.
     if args.max_unusual is not None or model._learned.novelty is not None:
         asked.setdefault(NOVELTY, "--max-unusual")
@@ -193,8 +209,8 @@ def _no_bags(spark: SparkSession, model: Any, kept: list[str]) -> Source:
 
 def _scores(
     model: Any, source: Source, args: argparse.Namespace, format: str
-) -> tuple[scoring.Scored, DataFrame, list[str]]:
-    """Also the scores with only the columns that are wanted, and the names of those that are no outputs."""
+) -> tuple[scoring.Scored, Scores]:
+    """The second has only the columns that are wanted."""
     kept = _kept(source, args, format)
     by_order = args.explain and ORDER in source.df.columns
     # Under stand-in names, no kept column can be taken for one of the model's.
@@ -206,13 +222,14 @@ def _scores(
     known: list[str] = []
     if args.complete:
         source, known = _with_known_labels(model, source, args.input)
-    scored = scoring.score(model, source, [*carried, *map(column, known)], args.input)
+    scored = scoring.score(model, source, [*carried, *map(column, known)], args.input, args.reasons)
     dropped = [*known, _INFO, *(() if args.novelty else (NOVELTY, UNUSUAL_FEATURE))]
     df = _named(_with_order(scored.df) if by_order else scored.df, list(kept), dropped)
     for name in _partition_columns(args):
         if name.lower() == CUTOFF and not has_cutoffs(df):
             raise InputError(f"--partition-by: the bags of {args.input} have no cut-off.")
-    return scored, df, [*cutoff_columns(source.df), *kept]
+    names = [*cutoff_columns(source.df), *kept]
+    return scored, Scores(df, model.labels, names, source.metadata, args.reasons or 0)
 
 
 def _record_and_judge(counts: Tally, has_novelty: bool, args: argparse.Namespace, record: Record) -> None:
@@ -278,14 +295,13 @@ def _kept(source: Source, args: argparse.Namespace, format: str) -> dict[str, st
     partitions = _wanted_columns(args)[len(items_of(args.keep)) :]
     places = [*header.many(args.keep, "keep"), *header.many(partitions or None, "partition_by")]
     chosen = [header.names[at] for at in places]
+    taken = [*OUTPUTS, POSITION, *(LONG_COLUMNS if args.long else ())]
+    taken += [REASONS, *reason_columns(F.col(REASONS), args.reasons)] if args.reasons else []
     for name in chosen:
-        if name.lower() in map(str.lower, (*OUTPUTS, POSITION, *(LONG_COLUMNS if args.long else ()))):
+        if name.lower() in map(str.lower, taken):
             raise InputError(f"{name!r} cannot be kept: the output has a column of that name.")
-    return {
-        name: own[name]
-        for name in chosen
-        if name not in key_columns(source.df) and not (as_table and own[name] == ID)
-    }
+    chosen = [name for name in chosen if name not in key_columns(source.df)]
+    return {name: own[name] for name in chosen if not (as_table and own[name] == ID)}
 
 
 def _named(df: DataFrame, kept: list[str], dropped: list[str]) -> DataFrame:

@@ -70,7 +70,7 @@ def _facts(summary: Summary) -> dict[str, object]:
         "numBags": summary.numRows,
         "numInvalid": summary.numSkipped,
         "beatsGuessing": _clear_gain(summary) is not None,
-        **{name: getattr(summary, name) for name in names},
+        **{name: getattr(summary, name) for name in (*names, "heldOutSince", "scoringCost")},
     }
 
 

@@ -8,7 +8,16 @@ from pyspark.sql import functions as F
 from spark_miml.io.schema.bag_table import ID
 from spark_miml.io.spark.frames import column
 from spark_miml.io.spark.outputs import POSITION
-from spark_miml.io.spark.score_writer import PROBABILITY, RAW, label_values
+from spark_miml.io.spark.score_writer import (
+    NOVELTY,
+    PROBABILITY,
+    RAW,
+    REASONS,
+    UNUSUAL_FEATURE,
+    Scores,
+    label_values,
+    reason_columns,
+)
 
 LABEL, SCORE, RANK, MODEL = "label", "score", "rank", "model"
 LONG_COLUMNS = (LABEL, PROBABILITY, SCORE, RANK, MODEL)
@@ -16,27 +25,25 @@ _AT, _VALUES = "_labelPosition", "_labelValues"
 
 
 def long_table(
-    df: DataFrame,
-    labels: Column,
-    count: int,
-    model_id: str,
-    kept: Sequence[str],
-    further: Sequence[str],
-    within: Sequence[str],
-    top: int | None,
+    scores: Scores, labels: Column, model_id: str, within: Sequence[str], top: int | None
 ) -> DataFrame:
-    """`id`, `kept`, `label`, `probability` (else `score`), `rank`, `model`, `further` and a new POSITION.
+    """`id`, the kept columns, `label`, `probability` (else `score`), `rank`, `model`, and a new POSITION.
 
-    `labels` is an array of the `count` labels. Ranks count from 1 for each label, among the bags that agree
-    in the columns `within`. With `top`, Spark keeps that many rows of each ranking in every task, and
-    shuffles only those.
+    Novelty and reasons follow `model`, if there are any. `labels` is an array of the labels. Ranks count from
+    1 for each label, among the bags that agree in the columns `within`. With `top`, Spark keeps that many
+    rows of each ranking in every task, and shuffles only those.
     """
+    df, kept, count = scores.df, scores.kept, len(scores.labels)
+    further = [name for name in (NOVELTY, UNUSUAL_FEATURE) if name in df.columns]
     if ID not in df.columns:
         df = df.withColumn(ID, F.row_number().over(Window.orderBy(POSITION)))
     shown, value = (PROBABILITY, PROBABILITY) if PROBABILITY in df.columns else (RAW, SCORE)
     # Probabilities near 1 may round to the same number where the scores still differ.
-    both = F.arrays_zip(label_values(shown, count).alias("shown"), label_values(RAW, count).alias("raw"))
-    rows = df.select(POSITION, *map(column, [ID, *kept, *further]), F.posexplode(both).alias(_AT, _VALUES))
+    by_label = [label_values(shown, count).alias("shown"), label_values(RAW, count).alias("raw")]
+    if scores.reasons:  # a null array would make the whole zip null, and drop a bad bag's rows
+        by_label.append(F.coalesce(REASONS, F.array()).alias(REASONS))
+    exploded = F.posexplode(F.arrays_zip(*by_label)).alias(_AT, _VALUES)
+    rows = df.select(POSITION, *map(column, [ID, *kept, *further]), exploded)
     rows = rows.withColumns(
         {LABEL: labels[F.col(_AT)], value: F.col(_VALUES)["shown"], MODEL: F.lit(model_id)}
     )
@@ -49,5 +56,6 @@ def long_table(
         *map(column, [ID, *kept, LABEL, value]),
         F.when(F.col(value).isNotNull(), F.col(RANK)).alias(RANK),
         *map(column, [MODEL, *further]),
+        *(own.alias(name) for name, own in reason_columns(F.col(_VALUES)[REASONS], scores.reasons).items()),
         F.struct(*(own.alias(f"c{at}") for at, own in enumerate([*groups, F.col(RANK)]))).alias(POSITION),
     )

@@ -17,6 +17,8 @@ from spark_miml.io.spark.outputs import POSITION, Output
 # Other outputs are written by their type alone.
 PREDICTION, RAW, PROBABILITY = "prediction", "rawPrediction", "probability"
 KEY_INSTANCES, INSTANCE_SCORES = "keyInstances", "instanceScores"
+NOVELTY, UNUSUAL_FEATURE = "novelty", "unusualFeature"
+REASONS = "reasons"  # until it is written, a list for each label
 
 
 def write_rows(output: Output, df: DataFrame, format: str, metadata: BagMetadata) -> None:
@@ -40,13 +42,15 @@ class Scores:
     labels: Sequence[Any]
     kept: Sequence[str]
     metadata: BagMetadata  # of the input
+    reasons: int = 0  # for each label, at most
 
     def write(self, output: Output, format: str) -> None:
+        df = with_flat_reasons(self.df) if self.reasons else self.df
         if format == "parquet":
-            output.parquet(self.df.drop(POSITION))
+            output.parquet(df.drop(POSITION))
         elif format == "jsonl":
-            names = [name for name in self.df.columns if name != POSITION]
-            output.jsonl(self.df, [self._by_label(n) if n in self._vectors else column(n) for n in names])
+            names = [name for name in df.columns if name != POSITION]
+            output.jsonl(df, [self._by_label(n) if n in self._vectors else column(n) for n in names])
         else:
             self._write_csv(output, _sep(format, self.metadata))
 
@@ -81,6 +85,11 @@ class Scores:
             return ["score" if name == RAW else name], F.arrays_zip(label_values(name, len(self.labels)))
         if name == INSTANCE_SCORES:
             return [name], self._for_each_label(lambda _, at: [F.transform(name, lambda own: own[at])])
+        if name == REASONS:
+            prefixes = list(reason_columns(F.col(name), self.reasons))
+            return prefixes, self._for_each_label(
+                lambda _, at: list(reason_columns(F.col(name)[at], self.reasons).values())
+            )
         if name != KEY_INSTANCES:
             return [], _one_cell(self.df, name)
         keys = self.df.select(F.inline(name))
@@ -100,6 +109,18 @@ class Scores:
             return F.struct(*(cell.alias(f"c{number}") for number, cell in enumerate(cells(label, at))))
 
         return F.transform(F.array(*map(F.lit, self.labels)), struct)
+
+
+def with_flat_reasons(df: DataFrame) -> DataFrame:
+    return df.withColumn(REASONS, F.flatten(REASONS))
+
+
+def reason_columns(of_a_label: Column, count: int) -> dict[str, Column]:
+    """reason1, contribution1, reason2 and so on."""
+    fields = {"reason": "feature", "contribution": "contribution"}
+    return {
+        f"{name}{at + 1}": F.get(of_a_label, at)[own] for at in range(count) for name, own in fields.items()
+    }
 
 
 def label_values(name: str, count: int, null: bool = False) -> Column:

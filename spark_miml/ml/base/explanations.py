@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType, DataType, DoubleType, StructType
+from pyspark.sql.types import ArrayType, DataType, DoubleType, StringType, StructType
 
 from spark_miml.core.data.bags import Bags
 from spark_miml.core.model import Model
@@ -32,7 +32,7 @@ from spark_miml.ml.base.columns import field, find, wrong_type
 from spark_miml.ml.base.events import is_time
 from spark_miml.ml.base.params import OPTIONAL_COLUMN, Setting
 from spark_miml.ml.base.stage import OutputColumn, require_batch
-from spark_miml.rdd.explanations import instance_rows
+from spark_miml.rdd.explanations import instance_rows, reason_lists
 from spark_miml.rdd.predictions import OUTPUTS
 from spark_miml.rdd.training.workers import collect
 
@@ -81,8 +81,7 @@ class ExplainingModel(InfoParams, ClassifierModel):
         `instance` is a position in the bag, from 0. With `top`, only each bag's `top` best instances for each
         label. It is lazy, like `transform`. An invalid bag that `handleInvalid` lets pass has no rows.
         """
-        if top is not None and (isinstance(top, bool) or not isinstance(top, Integral) or top < 1):
-            raise InputError(f"top must be a whole number of at least 1, or None, not {top!r}.")
+        _check_top(top)
         name, info = field(df, self.getIdCol(), "string or number").name, self._info(df)
         scorer = self.copy().setParams(**{f"{output}Col": "" for output in OUTPUTS})
         bags = (
@@ -116,6 +115,43 @@ class ExplainingModel(InfoParams, ClassifierModel):
         label = label_array(self)[F.col("label")].alias("label")
         return rows.select(*others, F.col("id").alias(id_name), *cutoff, "instance", *fields, label, "score")
 
+    def explainFeatures(self, df: DataFrame, top: int | None = None) -> DataFrame:
+        """A row for each bag, label and feature: the id, any `cutoff`, `label`, `feature` and `contribution`.
+
+        A contribution is by how much the feature's values raise the label's logit, beside usual values. The
+        bag's `(size)` and, with cut-offs, its `(recency)` count as features. The rows of a bag and label come
+        with the largest in either direction first, and `top` keeps that many. It is lazy, like `transform`,
+        and costs five scorings for each feature.
+        """
+        _check_top(top)
+        name = field(df, self.getIdCol(), "string or number").name
+        bags = self._with_reasons(self._without_outputs(df), top, _WORK)
+        return bags.select(column(name), *self._cutoffs(df), F.inline(F.flatten(_WORK)))
+
+    def _with_reasons(self, df: DataFrame, top: int | None, name: str) -> DataFrame:
+        """Adds a column with a list for each label, of structs with `label`, `feature` and `contribution`."""
+        model, features = self._learned, self._learned.reasons(self._feature_names)
+        fields = StructType().add("feature", ArrayType(ArrayType(StringType())))
+        fields.add("contribution", ArrayType(ArrayType(DoubleType())))
+
+        def reasons(result: Column) -> Column:
+            def of_label(names: Column, at: Column) -> Column:
+                labels = F.array_repeat(label_array(self)[at], F.size(names))
+                own = (
+                    labels.alias("label"),
+                    names.alias("feature"),
+                    result["contribution"][at].alias("contribution"),
+                )
+                return F.arrays_zip(*own)
+
+            return F.transform(result["feature"], of_label)
+
+        compute, values = partial(reason_lists, model, features, top), 4 * len(features) * len(model.labels)
+        return self._add_columns(df, compute, fields, values, [OutputColumn(name, reasons)])
+
+    def _without_outputs(self, df: DataFrame) -> DataFrame:
+        return df.drop(*(found.name for name in self._output_names() if name and (found := find(df, name))))
+
     def featureImportances(self, df: DataFrame) -> DataFrame:
         """`feature`, `label` and `importance`: the rise in the label's log loss if that column is shuffled.
 
@@ -126,7 +162,7 @@ class ExplainingModel(InfoParams, ClassifierModel):
         model, kind = self._learned, self._label_type
         features, sets = model.features(self._feature_names), ArrayType(kind.carrier)
         require_few(features)
-        df = df.drop(*(found.name for name in self._output_names() if name and (found := find(df, name))))
+        df = self._without_outputs(df)
         known = [(labels, sets) for labels in label_columns(self, df, kind).values()]
         width = model.form.raw_width
         candidates = self._numbers(df, _donor_candidates, width, [])
@@ -150,6 +186,11 @@ class ExplainingModel(InfoParams, ClassifierModel):
         fields = StructType().add("numbers", ArrayType(DoubleType()))
         output = OutputColumn(_WORK, lambda result: result["numbers"])
         return self._add_columns(df, compute, fields, values_per_row, [output], others).select(_WORK).dropna()
+
+
+def _check_top(top: object) -> None:
+    if top is not None and (isinstance(top, bool) or not isinstance(top, Integral) or top < 1):
+        raise InputError(f"top must be a whole number of at least 1, or None, not {top!r}.")
 
 
 def _donor_candidates(bags: Bags) -> list[Any]:
