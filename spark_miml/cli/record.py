@@ -55,7 +55,7 @@ def recording(args: argparse.Namespace) -> Iterator[tuple[SparkSession, Record]]
             "inputs": session.input_names(args),
             "flags": {name: value for name, value in vars(args).items() if _is_given_flag(name, value)},
             **record,
-            "warnings": warnings.texts,
+            "warnings": list(dict.fromkeys(warnings.texts)),
             "seconds": round(time.monotonic() - start, 1),
         }
         text = json.dumps(whole, indent=2, ensure_ascii=False, default=str)

@@ -80,9 +80,8 @@ def _guessing(found: Measurement, rows: DataFrame, labels: Column) -> dict[str, 
 def _confusion(rows: DataFrame, labels: Column) -> dict[tuple[Any, Any], float]:
     """None stands for no label."""
     known = rows.where((F.size("labels") > 0) | (F.size(F.array_except(labels, "unknown")) > 0))
-    counts = known.groupBy(F.get("labels", 0), F.get("predicted", 0)).agg(
-        F.sum("weight" if "weight" in rows.columns else F.lit(1))
-    )
+    classes = (F.get(name, 0).alias(name) for name in ("labels", "predicted"))
+    counts = known.groupBy(*classes).agg(F.sum("weight" if "weight" in rows.columns else F.lit(1)))
     return {(true, predicted): count for true, predicted, count in counts.collect()}
 
 
@@ -92,7 +91,7 @@ def _mistakes(rows: DataFrame, labels: Column) -> list[Mistake]:
     border = 0.5 if calibrated else 0.0
 
     def mistake(label: Column, sign: int) -> Column:
-        value = F.element_at(values, F.array_position(labels, label).cast("int"))
+        value = F.element_at(values, F.call_function("array_position", labels, label).cast("int"))
         return F.struct((sign * (value - border)).alias("error"), label.alias("label"), value.alias("value"))
 
     missed = F.array_except(F.array_intersect("labels", labels), "predicted")

@@ -96,10 +96,7 @@ def test_a_label_whose_column_is_left_out_is_unknown(run, survey):
     truth, predicted = rows.groupby("id")[FROG].first(), rows.groupby("id")["length"].max() > 3
     assert record()["hammingLoss"] == pytest.approx(hamming_loss(truth, predicted)) != 0
     assert record()["macroF1Measure"] == pytest.approx(f1_score(truth, predicted))
-    assert (
-        record()["warnings"][0]
-        == f"The true labels say nothing about '{OWL}', so the figures leave these out."
-    )
+    assert f"say nothing about '{OWL}', so the figures leave these out" in " ".join(record()["warnings"])
     run("score", *common, "--complete", "--output", "out.jsonl")
     completed = pd.read_json("out.jsonl", lines=True)["completedLabels"]
     assert [OWL in labels for labels in completed] == [False, True] * 6
