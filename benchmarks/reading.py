@@ -30,7 +30,6 @@ SIZES = (4_000, 40_000)  # bags of Scene's shape
 SHAPE = (9, 15)
 LABELS = 5
 MOST_GROWTH = 15
-BEFORE_TYPES = "613f36b"  # the last release that took money and most dates for categories
 MOST_SLOWDOWN = 1.2
 SLIDES = (200, 2_000)  # files of 500 × 384 float16
 POOLS: list[pa.MemoryPool] = []  # a pool must outlive its buffers
@@ -177,7 +176,7 @@ def million_rows() -> None:
             table.to_csv(path := Path(folder, "rows.csv"), index=False)
             for reader in ("local", "spark"):
                 before, now = (
-                    release.run(READ_CSV, path, reader, commit=own) for own in (BEFORE_TYPES, None)
+                    release.run(READ_CSV, path, reader, commit=own) for own in (release.BASELINE, None)
                 )
                 worst = max(worst, now / before)
                 print(f"{name:17} {reader:6} {before:8.2f} {now:6.2f}  ×{now / before:.2f}", flush=True)

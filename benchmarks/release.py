@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
-BASELINE = os.environ.get("MIML_BASELINE", "433be48")  # any name that git knows for a commit
+BASELINE = os.environ.get("MIML_BASELINE", "613f36b")  # any name that git knows for a commit
 
 
 @cache

@@ -7,4 +7,4 @@ The public API is in `spark_miml.ml` (Spark ML stages), `spark_miml.io` (files) 
 from spark_miml.errors import InputError
 
 __all__ = ["InputError"]
-__version__ = "0.3.0"
+__version__ = "0.4.0"

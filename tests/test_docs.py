@@ -66,3 +66,13 @@ def test_every_param_is_documented():
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     for name in filter(lambda name: name[0].isupper(), ml.__all__):
         assert not [param.name for param in getattr(ml, name)().params if f"`{param.name}`" not in text]
+
+
+def test_every_part_of_the_model_format_is_documented():
+    page = (ROOT / "docs/models.md").read_text(encoding="utf-8")
+    sources = "".join(file.read_text(encoding="utf-8") for file in (ROOT / "spark_miml").rglob("*.py"))
+    assert not [
+        name
+        for name in set(re.findall(r'^@saved\("(\w+)"', sources, re.MULTILINE))
+        if f"`{name}`" not in page
+    ]
