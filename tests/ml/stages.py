@@ -54,7 +54,7 @@ ESTIMATORS = [
         ml.MIMLGlocal,
         {"numMedoids": 20, "scaling": "standard", "views": "distances,similarities"},
         (*LABELS, "bagCol", "groupCol"),
-        {**MEDOIDS, **GLOCAL, "scaling": "unit", "views": "pooled"},
+        {**MEDOIDS, **GLOCAL, "scaling": "unit", "views": "distances"},
     ),
     Case(ml.MIMLSVM, {"scaling": "standard"}, (*LABELS, "bagCol"), {**SVM, **MEDOIDS}),
     Case(ml.MIMLSVMPlus, {"scaling": "standard"}, (*LABELS, "bagCol"), SVM, idle=("seed",)),

@@ -156,7 +156,7 @@ def test_schema_mistakes_fail_before_any_job(case, small, no_jobs):
 def test_transform_is_lazy_keeps_its_input_and_scores_once(case, small, fitted, request):
     model, df = fitted(case), as_input(case, small).withColumn("a.b", F.lit(1))
     request.getfixturevalue("no_jobs")
-    read = (*case.inputs, "instanceInfoCol")  # which only explanations read
+    read = (*case.inputs, "instanceInfoCol", "cutoffCol")  # read only for explanations and for events
     names = {p.name: f"my.{p.name}" for p in model.params if p.name.endswith("Col") and p.name not in read}
     result = model.copy().setParams(**names).transform(df)
     assert result.schema[: len(df.columns)] == df.schema
