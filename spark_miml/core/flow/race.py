@@ -56,8 +56,13 @@ def _grow(run: Run, candidates: dict[str, Candidate], views: Mapping[str, ViewSp
     hungry = [name for name in candidates if views[name].needs_many_bags]
     if hungry and run.leaves_bags_out and run.folds.can_judge:
         # They are the last to be dropped, since the sample shows them at their worst.
-        order = sorted(candidates, key=lambda name: (name in hungry, -views[name].cost(run)))
-        for name in _kept(run, candidates, lambda mixer: mixer.worth_keeping(order)):
+        costs = {name: views[name].cost(run) for name in candidates}
+        order = sorted(candidates, key=lambda name: (name in hungry, -costs[name]))
+
+        def cost(names: Sequence[str]) -> float:
+            return sum(costs[name] for name in names)
+
+        for name in _kept(run, candidates, lambda mixer: mixer.worth_keeping(order, cost)):
             candidates[name].grow()
 
 
