@@ -1,8 +1,9 @@
-"""Saves a classifier as an MLflow model, which scores without Spark or a JVM. Needs the extra `mlflow`.
+"""Saves an estimator as an MLflow model, which scores without Spark or a JVM. Needs the extra `mlflow`.
 
 The model takes a table with the column `bag`, and perhaps `cutoff` and the bag's own features. For each row
 it gives `prediction`, the predicted labels or the one class, and `probability`, which maps each label to its
-probability. It carries a copy of this package and no pickle.
+probability. A regressor gives only `prediction`: a number, or a list of them. The model carries a copy of
+this package and no pickle.
 """
 
 import os
@@ -38,6 +39,7 @@ from spark_miml.local.classifier import BagClassifier
 from spark_miml.local.estimator import GlocalEstimator
 from spark_miml.local.frames import values_of
 from spark_miml.local.loading import FittedScaler, applicable_stages, estimator_of, saved_stages
+from spark_miml.local.regressor import BagRegressor
 from spark_miml.local.tables import EventTables
 
 __all__ = ["log_model", "save_model"]
@@ -56,8 +58,8 @@ def save_model(model: Any, path: str | os.PathLike[str], **options: Any) -> None
 
     Parameters
     ----------
-    model : a fitted estimator of `local`, a `MIMLGlocalModel`, a `PipelineModel` or tuner's model that
-        `local.load_model` could open, or the folder of any of these
+    model : a fitted estimator of `local`, a `MIMLGlocalModel` or `BagRegressorModel`, a `PipelineModel` or
+        tuner's model that `local.load_model` could open, or the folder of any of these
     path : the folder to make
     options : for `mlflow.pyfunc.save_model`, such as `metadata`
 
@@ -103,8 +105,8 @@ class _Pyfunc:
     def __init__(self, stages: list[SavedStage]) -> None:
         self._estimator = estimator = estimator_of(stages)
         self._scalers: list[FittedScaler]
-        *self._scalers, self.classifier = estimator if isinstance(estimator, Pipeline) else [estimator]
-        self._names = [label_text(label) for label in self.classifier.classes_.tolist()]
+        *self._scalers, self.last = estimator if isinstance(estimator, Pipeline) else [estimator]
+        self._names = [label_text(label) for label in self.last._names.tolist()]
 
     def get_raw_model(self) -> Any:
         return self._estimator
@@ -112,25 +114,27 @@ class _Pyfunc:
     def predict(self, table: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         if len(table) and all(map(_is_instance, table["bag"])):  # a request that holds one bag alone
             table = table[:1].assign(bag=[list(table["bag"])])
-        labels, bags = self.classifier.classes_, self._bags(table)
+        labels, bags = self.last._names, self._bags(table)
         for scaler in self._scalers:
             bags = scaler.transform(bags)
-        chosen, probabilities = self.classifier._predict_with_probabilities(bags)
+        if isinstance(self.last, BagRegressor):
+            return pd.DataFrame({"prediction": self.last.predict(bags).tolist()}, table.index)
+        chosen, probabilities = self.last._predict_with_probabilities(bags)
         columns = np.empty((len(bags), 2), object)
         for row, (mask, values) in enumerate(zip(chosen, probabilities, strict=True)):
             predicted = labels[mask][np.argsort(-values[mask], kind="stable")].tolist()
-            columns[row, 0] = predicted[0] if isinstance(self.classifier, BagClassifier) else predicted
+            columns[row, 0] = predicted[0] if isinstance(self.last, BagClassifier) else predicted
             columns[row, 1] = dict(zip(self._names, values.tolist(), strict=True))
         return pd.DataFrame(columns, table.index, _OUTPUTS)
 
     def own_columns(self) -> list[str]:
         """Those that a request may have beside `bag`."""
-        encoder = self.classifier._model.form.encoder
+        encoder = self.last._model.form.encoder
         return [*encoder.bag_columns, *([CUTOFF] if encoder.schema.event_time else [])] if encoder else []
 
     def _bags(self, table: pd.DataFrame) -> Sequence[Any]:
         """Instances that come as JSON objects are matched by name."""
-        schema, bags = self.classifier._model.form.schema, list(table["bag"])
+        schema, bags = self.last._model.form.schema, list(table["bag"])
         own = table[[name for name in self.own_columns() if name in table and table[name].notna().any()]]
         are_records = [
             isinstance(bag, list | np.ndarray) and all(isinstance(row, dict) for row in bag) for bag in bags
@@ -146,7 +150,7 @@ class _Pyfunc:
             for row in bag
         ]
         events = pd.DataFrame(rows) if rows else pd.DataFrame(columns=schema.names)
-        assembly = self.classifier._assembly or Assembly()
+        assembly = self.last._assembly or Assembly()
         columns = _typed(events.drop(columns=own.columns, errors="ignore"), schema, assembly)
         records = pa.StructArray.from_arrays(list(columns.values()), list(columns))
         offsets = offsets_of(list(map(len, bags)))
@@ -220,11 +224,15 @@ def _pyfunc_arguments(model: Any) -> Iterator[dict[str, Any]]:
 
     stages = applicable_stages(_stages_of(model))
     served = _Pyfunc(stages)
-    classifier = served.classifier
-    label = DataType[
-        {"U": "string", "i": "long", "f": "double", "b": "boolean"}[classifier.classes_.dtype.kind]
-    ]
-    prediction = label if isinstance(classifier, BagClassifier) else Array(label)
+    last = served.last
+    if isinstance(last, BagRegressor):
+        outputs = [ColSpec(DataType.double if last._is_scalar else Array(DataType.double), "prediction")]
+    else:
+        label = DataType[
+            {"U": "string", "i": "long", "f": "double", "b": "boolean"}[last.classes_.dtype.kind]
+        ]
+        prediction = label if isinstance(last, BagClassifier) else Array(label)
+        outputs = [ColSpec(prediction, "prediction"), ColSpec(Map(DataType.double), "probability")]
     signature = ModelSignature(
         # For Array(Array(double)), MLflow would refuse whole numbers, and take longer to check a bag than
         # we take to score it. For any Array, it would take the bags of a request's `inputs` for one bag.
@@ -234,7 +242,7 @@ def _pyfunc_arguments(model: Any) -> Iterator[dict[str, Any]]:
                 *(ColSpec(AnyType(), name, required=False) for name in served.own_columns()),
             ]
         ),
-        Columns([ColSpec(prediction, "prediction"), ColSpec(Map(DataType.double), "probability")]),
+        Columns(outputs),
     )
     with tempfile.TemporaryDirectory() as work:
         for number, stage in enumerate(stages):
@@ -249,7 +257,7 @@ def _pyfunc_arguments(model: Any) -> Iterator[dict[str, Any]]:
             "code_paths": [str(package)],
             "pip_requirements": [f"{name}=={version(name)}" for name in _REQUIREMENTS],
             "signature": signature,
-            "input_example": _example(classifier._model.form),
+            "input_example": _example(last._model.form),
         }
 
 

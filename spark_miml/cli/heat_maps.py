@@ -28,9 +28,10 @@ _DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)  # 
 @dataclass(frozen=True)
 class Panel:
     label: str
-    probability: float
+    value: float  # of the bag
     scores: np.ndarray  # by instance
     scale: tuple[float, float]  # the scores at the two ends of the colours
+    caption: str = "probability {:.2f}"  # of the value
 
 
 def require_matplotlib() -> None:
@@ -58,7 +59,7 @@ def heat_map(name: str, panels: Sequence[Panel], info: Mapping[str, np.ndarray],
         for number, panel in enumerate(panels, 1):
             axes = figure.add_subplot(rows, columns, number)
             drawn = _draw_map(axes, panel, *place) if place else _draw_line(axes, panel, *_times(info, order))
-            axes.set_title(f"{_shortened(panel.label, 30)}: probability {panel.probability:.2f}", loc="left")
+            axes.set_title(f"{_shortened(panel.label, 30)}: {panel.caption.format(panel.value)}", loc="left")
             figure.colorbar(drawn, ax=axes, label="instance score", fraction=0.04, pad=0.02)
         image = io.BytesIO()
         figure.savefig(image, format="png", dpi=100)

@@ -91,6 +91,8 @@ def read(
     paths = paths_of(args) if data is None else [data]
     given = {option.name: getattr(args, option.name) for option in public_fields()}
     given = {name: value for name, value in given.items() if value is not None}
+    if "target_cols" in given and defaults.get("model_has_targets") is False:
+        raise InputError("The model predicts labels, so --target-cols does not apply.")
     # The order of a subject's bags becomes that of its instances.
     options = ReadOptions(**defaults | given, where=args.where, in_order=in_order or "combine" in given)
     with phase(spark, f"Reading {', '.join(paths)}"):
@@ -106,7 +108,7 @@ def read(
 
 def model_hints(model: Any, first_stage: Any = None) -> dict[str, Any]:
     """Reader options by which a model settles which columns are features and labels, and their types."""
-    taker = first_stage or model
+    taker, has_targets = first_stage or model, model._learned.floors is not None
     assembly = taker._assembly or Assembly()
     names = taker.featureNames or list(assembly.features)
     hints = {
@@ -119,7 +121,8 @@ def model_hints(model: Any, first_stage: Any = None) -> dict[str, Any]:
         "numbers_only": True,
         "empty_bags": False,
         "model_labels": [str(label) for label in model.labels],
-        "model_has_classes": model.oneClass,
+        "model_has_classes": not has_targets and model.oneClass,
+        "model_has_targets": has_targets,
     }
     if encoder := taker._learned.form.encoder:
         schema, own = encoder.schema, encoder.bag_columns
@@ -153,7 +156,13 @@ def require_labels(source: Source, data: str) -> None:
     if not source.metadata.labelled:
         raise InputError(
             f"{data} has no labels. Name their columns with --label-cols, or their file with --labels."
+            " Name numeric targets with --target-cols."
         )
+
+
+def refuse_targets(args: argparse.Namespace) -> None:
+    if args.target_cols is not None:
+        raise InputError("This command takes labels, and no numeric targets (--target-cols).")
 
 
 def refuse_overlap(

@@ -9,9 +9,10 @@ from pyspark.sql import functions as F
 from spark_miml.core.outputs.decisions import decide
 from spark_miml.core.outputs.task import default_metric
 from spark_miml.core.validation.metrics import AREAS, RANKING, MetricSums
-from spark_miml.experiment.report.evaluation import Evaluation, Mistake
+from spark_miml.experiment.report.evaluation import COLOURS, Evaluation, Mistake
 from spark_miml.io.schema.bag_table import CUTOFF
 from spark_miml.ml.evaluation import Measurement, label_scores
+from spark_miml.rdd.amounts import Errors
 from spark_miml.rdd.evaluation import metric_sums
 from spark_miml.rdd.resampling import Resampled
 
@@ -19,28 +20,30 @@ _MISTAKES = 20
 _MOST_CLASSES = 50  # in a confusion matrix
 
 
-def evaluation_of(found: Measurement, resampled: Resampled, **facts: Any) -> Evaluation:
+def evaluation_of(found: Measurement | Errors, resampled: Resampled, **facts: Any) -> Evaluation:
     """`facts` are the fields that the rows cannot tell."""
+    facts |= {"headline": headline_of(found), "metrics": found.metrics(), "by_label": found.by_label()}
+    facts |= {"intervals": resampled.intervals, "curves": resampled.curves}
+    if isinstance(found, Errors):
+        points = [found.points(at) for at in range(len(found.names))[: len(COLOURS)]]
+        return Evaluation(shown=list(found.metrics()), guessing=found.guessing(), points=points, **facts)
     sums, rows = found.sums, found.rows.where(F.col("scores").isNotNull() & F.col("labels").isNotNull())
     labels = F.array(*map(F.lit, found.labels)).cast(rows.schema["labels"].dataType)
     rows = rows.withColumn("unknown", F.coalesce("unknown", F.slice(labels, 1, 0)))
-    by_label = found.by_label()
     return Evaluation(
-        headline=headline_of(sums),
         shown=_suitable_metrics(sums),
-        metrics=sums.metrics(),
-        intervals=resampled.intervals,
         guessing=_guessing(found, rows, labels),
-        by_label=by_label,
-        curves=resampled.curves,
         calibration=found.calibration,
-        confusion=_confusion(rows, labels) if sums.one_class and len(by_label) <= _MOST_CLASSES else {},
+        confusion=_confusion(rows, labels) if sums.one_class and _label_count(sums) <= _MOST_CLASSES else {},
         mistakes=_mistakes(rows, labels),
         **facts,
     )
 
 
-def headline_of(sums: MetricSums) -> str:
+def headline_of(found: Measurement | Errors) -> str:
+    if isinstance(found, Errors):
+        return "r2"
+    sums = found.sums
     return default_metric(sums.ranks_labels, sums.one_class and _label_count(sums) == 2)
 
 

@@ -16,9 +16,9 @@ from spark_miml.io.spark.keys import key_columns
 from spark_miml.io.spark.outputs import POSITION, with_position
 from spark_miml.io.spark.reader import Source
 from spark_miml.io.spark.score_writer import PREDICTION, REASONS
-from spark_miml.ml.base.classifier import ClassifierModel
 from spark_miml.ml.base.columns import find
 from spark_miml.ml.base.explanations import ExplainingModel
+from spark_miml.ml.base.supervised import SupervisedModel
 from spark_miml.rdd.failures import naming
 from spark_miml.rdd.progress import phase
 from spark_miml.rdd.tally import ByPartition, Tally, tallying
@@ -69,7 +69,7 @@ def holding(scores: DataFrame, data: str) -> Iterator[None]:
 
 
 def score(
-    model: ClassifierModel,
+    model: SupervisedModel,
     source: Source,
     carried: Sequence[Column | str],
     data: str,

@@ -14,6 +14,7 @@ from spark_miml.io.spark.frames import column
 from spark_miml.io.spark.reader import Source
 from spark_miml.ml.base.columns import find
 from spark_miml.ml.methods import METHODS
+from spark_miml.ml.regression import BagRegressor
 
 METHOD = "method"
 DEFAULT_METHOD = "glocal"
@@ -83,16 +84,19 @@ class Configuration:
             {} if self.values.get("handleInvalid", "error") == "error" else {"bad_bags": "keep"}
         )
 
-    def estimator(self) -> Any:
-        """The estimator that `method` names, with every param set."""
+    def estimator(self, numeric: bool = False) -> Any:
+        """The estimator that `method` names, or that for `numeric` targets, with every param set."""
         method = self.values.get(METHOD, DEFAULT_METHOD)
         if not isinstance(method, str) or method not in METHODS:
             raise InputError(
                 f"{self.origins[METHOD]}: method must be one of {', '.join(METHODS)}, not {method!r}."
                 + suggestion(str(method), METHODS)
             )
-        estimator = METHODS[method]()
-        self._refuse_unknown([param.name for param in estimator.params], f"the method {method}")
+        if numeric and method != DEFAULT_METHOD:
+            raise InputError(f"{self.origins[METHOD]}: the method {method} cannot learn numeric targets.")
+        estimator = BagRegressor() if numeric else METHODS[method]()
+        owner = "a model of numeric targets" if numeric else f"the method {method}"
+        self._refuse_unknown([param.name for param in estimator.params], owner)
         self._set(estimator, self.values.keys() - {METHOD, *READER_OPTIONS})
         return estimator
 

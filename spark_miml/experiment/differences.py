@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from spark_miml.core.validation.intervals import paired_interval
+from spark_miml.core.validation.intervals import symmetric_interval
 from spark_miml.experiment.results import TIE, TITLES, gain
 from spark_miml.rdd.resampling import Resampled
 
@@ -25,7 +25,7 @@ def differences(
     for name in (name for name in new if name in old):
         gap = new[name] - old[name]
         gaps = [new_groups.without_each[at][name] - old_groups.without_each[at][name] for at in groups]
-        found[name] = Difference(old[name], gap, paired_interval(gap, gaps) if len(gaps) > 1 else None)
+        found[name] = Difference(old[name], gap, symmetric_interval(gap, gaps) if len(gaps) > 1 else None)
     return found
 
 

@@ -29,6 +29,9 @@ TITLES = {
     "areaUnderROC": "ROC AUC",
     "areaUnderPR": "PR AUC",
     "accuracy": "accuracy",
+    "r2": "R²",
+    "rmse": "root mean squared error",
+    "mae": "mean absolute error",
 }
 
 

@@ -49,6 +49,7 @@ from spark_miml.io.schema.labels import (
 from spark_miml.io.schema.layout import SUBJECT_ADVICE, subject_column
 from spark_miml.io.schema.options import ReadOptions, listed, option_name, short_repr
 from spark_miml.io.schema.table_sample import TableSample
+from spark_miml.io.schema.targets import TargetColumns
 from spark_miml.io.schema.typed_columns import cutoff_parser, numbers_in, parsed, parsed_cutoffs
 
 log = logging.getLogger("spark_miml")
@@ -62,8 +63,8 @@ class _CaseColumns:
 
     ids: Sequence[int]
     from_text: bool
-    labels: LabelColumns | None
-    unknown: LabelColumns | None
+    labels: LabelColumns | TargetColumns | None
+    unknown: LabelColumns | TargetColumns | None
     cutoffs: RecordColumns | None
     kept: Mapping[str, Callable[[pa.Table], pa.Array]]
     agreeing: Sequence[tuple[str, str]]
@@ -254,7 +255,7 @@ def _case_columns(bags: BagTable, key: Key, options: ReadOptions) -> tuple[Key, 
     count = len(set(key.texts)) if cutoff is None else len(key.texts)
     repeats = count < len(key.texts)
     if chosen:
-        labels = label_columns(header, table.rows, chosen, options, count, table.declared, repeats)
+        labels = label_columns(header, table.rows, chosen, options, count, table.declared, repeats, table.sep)
     if labels and labels.names is None and (at := header.find(UNKNOWN_COL)) is not None:
         unknown = label_columns(header, table.rows, {at: UNKNOWN_COL}, options, row_a_label=repeats)
         others = [other for other in others if other != at]
@@ -297,7 +298,7 @@ def _roles(
 ) -> tuple[dict[int, str], set[int], int | None]:
     """Among the columns other than the ids: the labels, the bag's own features, and the subject."""
     header, subject = key.table.header, None
-    chosen = header.many(options.label_cols, "label_cols")
+    chosen = header.many(options.label_cols, options.label_option)
     if len(others) > 1 or chosen or options.subject_col:
         free = [at for at in others if at not in chosen] + (list(key.columns) if len(key.columns) > 1 else [])
         subject = subject_column(header, free, options, key.table.rows)
@@ -307,6 +308,9 @@ def _roles(
     # A list of new bags or cases need not have labels.
     if chosen or options.label_cols == "" or (not free and (has_cutoffs or options.model_labels)):
         return chosen, features, subject
+    if options.has_targets:
+        named = set(map(header.find, options.model_labels))
+        return {at: rest[at] for at in free if at in named}, features, subject
     if options.model_labels and (features or (has_cutoffs and len(free) > 1)):
         named = {*map(header.find, options.model_labels), header.usual(LABEL_NAMES, rest)}
         return {at: rest[at] for at in free if at in named}, features, subject
@@ -367,6 +371,6 @@ def _label_columns(table: LabelTable, free: Sequence[int]) -> dict[int, str]:
     if named is not None and (flags <= {named} or others.keys() - flags - {named}):
         return {named: others[named]}
     raise InputError(
-        f"{header.path}: say which columns hold the labels with {option_name('label_cols')}."
-        f" Its columns are {listed(header.names, 12)}."
+        f"{header.path}: say which columns hold the labels with {option_name('label_cols')}, or amounts"
+        f" with {option_name('target_cols')}. Its columns are {listed(header.names, 12)}."
     )

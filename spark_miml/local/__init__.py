@@ -8,9 +8,11 @@ from spark_miml.local.distances import nearest_bags, pairwise_distances
 from spark_miml.local.evaluation import evaluate
 from spark_miml.local.loading import load_model
 from spark_miml.local.reading import read_bags
+from spark_miml.local.regressor import BagRegressor
 
 __all__ = [
     "BagClassifier",
+    "BagRegressor",
     "MIMLGlocalClassifier",
     "evaluate",
     "load_model",

@@ -15,12 +15,12 @@ from sklearn.utils.multiclass import type_of_target
 from spark_miml.errors import InputError
 from spark_miml.io.storage.model_format import SavedStage
 from spark_miml.local.evaluation import default_score
-from spark_miml.local.explanations import ExplainingEstimator
-from spark_miml.local.labels import checked_weights, in_order, label_names_of, signs
+from spark_miml.local.explanations import ClassifyingEstimator
+from spark_miml.local.labels import checked_names, checked_weights, in_order, label_names_of, signs
 
 
 # Not a ClassifierMixin: scikit-learn would then try to stratify folds, and refuse the NaN of unknown labels.
-class MIMLGlocalClassifier(ExplainingEstimator):
+class MIMLGlocalClassifier(ClassifyingEstimator):
     """`spark_miml.ml.MIMLGlocal` on one machine, with its params in snake_case.
 
     A bag is a 2-D array, a scipy sparse matrix or a pandas DataFrame, with a row for each instance. After
@@ -61,7 +61,7 @@ class MIMLGlocalClassifier(ExplainingEstimator):
                 f"{error}{' For one class a bag, use BagClassifier.' * one_dimensional}"
             ) from None
         return self._train(
-            bags, matrix, _checked_names(label_names, matrix.shape[1]), sample_weight, groups, False
+            bags, matrix, checked_names(label_names, matrix.shape[1]), sample_weight, groups, False
         )
 
     def decision_function(self, bags: Iterable[Any]) -> np.ndarray:
@@ -112,7 +112,7 @@ class MIMLGlocalClassifier(ExplainingEstimator):
         return in_order(Y, names, "Y lacks the model's label")
 
 
-class BagClassifier(ClassifierMixin, ExplainingEstimator):
+class BagClassifier(ClassifierMixin, ClassifyingEstimator):
     """The same method for one class a bag, as a true scikit-learn classifier.
 
     Classes may be texts, whole numbers or booleans. With two classes, `threshold` is the probability from
@@ -137,13 +137,13 @@ class BagClassifier(ClassifierMixin, ExplainingEstimator):
         if kind not in ("binary", "multiclass"):
             raise InputError(
                 f"y must hold one class for each bag, and its values are {kind}. For several labels a "
-                "bag, or unknown ones, use MIMLGlocalClassifier."
+                "bag, or unknown ones, use MIMLGlocalClassifier. For amounts, use BagRegressor."
             )
         weights = checked_weights(sample_weight, len(y))
         classes = np.unique(y if weights is None or not weights.any() else y[weights > 0])
         if len(classes) < 2:
             raise InputError("y must hold at least two classes.")
-        names = _checked_names((classes.astype(int) if y.dtype == bool else classes).tolist(), len(classes))
+        names = checked_names((classes.astype(int) if y.dtype == bool else classes).tolist(), len(classes))
         self._train(X, np.where(y[:, None] == classes, 1, -1).astype(np.int8), names, weights, groups, True)
         if y.dtype == bool:
             self._adopt(
@@ -179,14 +179,3 @@ def classifier_from(saved: SavedStage) -> MIMLGlocalClassifier | BagClassifier:
     if saved.state["model"].get("one_class") and not saved.state.get("labelSets"):
         return BagClassifier._from_saved(saved)
     return MIMLGlocalClassifier._from_saved(saved)
-
-
-def _checked_names(label_names: Sequence[Any] | None, count: int) -> list[Any]:
-    if label_names is None:
-        return list(range(count))
-    names = [name.item() if isinstance(name, np.generic) else name for name in label_names]
-    if len(set(names)) != count or len(names) != count:
-        raise InputError(f"label_names must be {count} different names, one for each column of Y.")
-    if {type(name) for name in names} not in ({str}, {int}, {float}):
-        raise InputError("label_names must be all strings, all integers or all floats.")
-    return names

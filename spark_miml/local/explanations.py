@@ -1,4 +1,4 @@
-"""How both estimators explain their scores, and tell which bags are unusual."""
+"""How the estimators explain their scores, and tell which bags are unusual."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -19,6 +19,7 @@ from spark_miml.core.outputs.importance import (
 from spark_miml.errors import InputError
 from spark_miml.local.estimator import GlocalEstimator
 from spark_miml.local.events import given_positions
+from spark_miml.local.messages import own_param_names
 from spark_miml.local.tables import as_sequence
 
 
@@ -61,7 +62,7 @@ class ExplainingEstimator(GlocalEstimator):
     def feature_contributions(self, bags: Iterable[Any]) -> pd.DataFrame:
         """`bag` (its position), `label`, `feature` and `contribution`, as `explainFeatures` gives them.
 
-        A contribution is by how much the feature's values raise the label's logit, beside usual values. The
+        A contribution is by how much the feature's values raise the logit or amount, beside usual ones. The
         rows of a bag and label come with the largest in either direction first.
         """
         pieces, model = self._pieces(bags), self._model
@@ -70,8 +71,28 @@ class ExplainingEstimator(GlocalEstimator):
         found = np.concatenate(parts).swapaxes(1, 2)
         order = np.argsort(-np.abs(found), kind="stable").ravel()
         bag, label, _ = np.indices(found.shape).reshape(3, -1)
-        columns = {"bag": bag, "label": self.classes_[label], "feature": features[order]}
+        columns = {"bag": bag, "label": self._names[label], "feature": features[order]}
         return pd.DataFrame(columns | {"contribution": found[bag, label, order]})
+
+    def _decide(self, scores: np.ndarray) -> np.ndarray:
+        """The mask of what is predicted."""
+        raise NotImplementedError
+
+
+class ClassifyingEstimator(ExplainingEstimator, method="glocal"):
+    _stage, _names_attribute = "MIMLGlocalModel", "classes_"
+    classes_: np.ndarray
+
+    @own_param_names()
+    def _decide(self, scores: np.ndarray) -> np.ndarray:
+        return self._model.task.decide(scores, self._settings())[0]
+
+    def _predict_with_probabilities(self, bags: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
+        """The mask of predicted labels and the probabilities, from one pass, in the order of `classes_`."""
+        scores = self._scores(bags)
+        return self._decide(scores)[:, self._columns], self._model.task.probabilities(scores)[
+            :, self._columns
+        ]
 
     def feature_importances(self, bags: Iterable[Any], Y: Any) -> pd.DataFrame:
         """`feature`, `label` and `importance`: the rise in the label's log loss if that column is shuffled.

@@ -1,5 +1,6 @@
 """Checks the label matrices that users pass."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -68,3 +69,14 @@ def checked_subjects(groups: Any, count: int) -> np.ndarray | None:
             f"groups must name the subject of each of {count:,} bags; its shape is {names.shape}."
         )
     return subject_keys(np.where(pd.isna(names), np.array(None), names).ravel())
+
+
+def checked_names(label_names: Sequence[Any] | None, count: int) -> list[Any]:
+    if label_names is None:
+        return list(range(count))
+    names = [name.item() if isinstance(name, np.generic) else name for name in label_names]
+    if len(set(names)) != count or len(names) != count:
+        raise InputError(f"label_names must be {count} different names, one for each column of Y.")
+    if {type(name) for name in names} not in ({str}, {int}, {float}):
+        raise InputError("label_names must be all strings, all integers or all floats.")
+    return names

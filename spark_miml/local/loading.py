@@ -13,14 +13,15 @@ from spark_miml.errors import InputError
 from spark_miml.io.storage.chains import stage_folders
 from spark_miml.io.storage.model_format import SavedStage, load_stage, local_folder
 from spark_miml.local.classifier import classifier_from
-from spark_miml.local.estimator import STAGE
 from spark_miml.local.features import packed
+from spark_miml.local.regressor import BagRegressor
 
 _SCALER, _ASSEMBLER = "InstanceScalerModel", "BagAssembler"
+_MODELS = ["MIMLGlocalModel", BagRegressor._stage]
 
 
 def load_model(path: str | os.PathLike[str]) -> Any:
-    """Open a saved `MIMLGlocalModel`, whether Spark or `local` wrote it.
+    """Open a saved `MIMLGlocalModel` or `BagRegressorModel`, whether Spark or `local` wrote it.
 
     Parameters
     ----------
@@ -30,8 +31,8 @@ def load_model(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    A `MIMLGlocalClassifier`, or a `BagClassifier` for one class a bag. With scalers, a scikit-learn
-    `Pipeline` whose last step is that classifier.
+    A `MIMLGlocalClassifier`, a `BagClassifier` for one class a bag, or a `BagRegressor`. With scalers, a
+    scikit-learn `Pipeline` whose last step is that estimator.
 
     Examples
     --------
@@ -54,12 +55,12 @@ def saved_stages(path: str) -> Iterator[tuple[str, SavedStage]]:
 def applicable_stages(found: Iterable[tuple[str, SavedStage]]) -> list[SavedStage]:
     """The scalers that feed the classifier, then the classifier. Any other stage is refused by name."""
     stages = list(found)
-    if len(stages) == 1 and stages[0][1].name != STAGE:
-        raise InputError(f"{stages[0][0]} holds a {stages[0][1].name}, not a {STAGE}.")
+    if len(stages) == 1 and stages[0][1].name not in _MODELS:
+        raise InputError(f"{stages[0][0]} holds a {stages[0][1].name}, not a {' or '.join(_MODELS)}.")
     for position, (place, stage) in enumerate(stages):
-        allowed = [STAGE] if position == len(stages) - 1 else [_SCALER] if position else [_SCALER, _ASSEMBLER]
+        allowed = _MODELS if position == len(stages) - 1 else [_SCALER] if position else [_SCALER, _ASSEMBLER]
         if stage.name not in allowed:
-            classifier = next((where for where, other in stages if other.name == STAGE), None)
+            classifier = next((where for where, other in stages if other.name in _MODELS), None)
             hint = f" The classifier alone is {classifier}." if classifier else ""
             raise InputError(f"The stage {place} is a {stage.name}, which only Spark can apply there.{hint}")
     if not stages:
@@ -75,8 +76,8 @@ def applicable_stages(found: Iterable[tuple[str, SavedStage]]) -> list[SavedStag
 
 def estimator_of(stages: Sequence[SavedStage]) -> Any:
     *scalers, last = stages
-    classifier = classifier_from(last)
-    return make_pipeline(*map(FittedScaler, scalers), classifier) if scalers else classifier
+    model = BagRegressor._from_saved(last) if last.name == BagRegressor._stage else classifier_from(last)
+    return make_pipeline(*map(FittedScaler, scalers), model) if scalers else model
 
 
 class FittedScaler(TransformerMixin, BaseEstimator):

@@ -34,6 +34,7 @@ from spark_miml.io.schema.cells import is_list
 from spark_miml.io.schema.labels import LABELS, check_label_count
 from spark_miml.io.schema.options import ReadOptions, option_name, short_repr
 from spark_miml.io.schema.subjects import combined
+from spark_miml.io.schema.targets import target_matrix
 from spark_miml.local.features import with_feature_names
 from spark_miml.local.tables import EventTables
 
@@ -69,6 +70,8 @@ def read_bags(path: str | os.PathLike[str], format: str | None = None, **options
     `bag_columns`, the other columns of a label file, where there are none. The arrays know their
     features' names, by which a model finds its own.
 
+    With `target_cols`, `labels` holds those numbers, with NaN for unknown, and `label_names` names them.
+
     With cut-offs, each DataFrame and `bag_columns` have the column `cutoff`. `bags` then makes its DataFrames
     on demand, and takes a mask or an array of positions as an index.
 
@@ -97,7 +100,10 @@ def read_bags(path: str | os.PathLike[str], format: str | None = None, **options
     if not len(table):
         raise InputError(f"{path} has no rows.")
     ids = table[ID].to_pylist() if ID in table.column_names else [str(row + 1) for row in range(len(table))]
-    labels, names = _label_matrix(table, metadata, path)
+    if settings.has_targets and (names := list(metadata.label_names or ())):
+        labels: np.ndarray | None = target_matrix(table[LABELS_COL].combine_chunks(), len(names))
+    else:
+        labels, names = _label_matrix(table, metadata, path)
     features = None if metadata.feature_names is None else list(metadata.feature_names)
     own = [name for name in table.column_names if name not in (*STANDARD, SUBJECT, INFO)]
     own = own if metadata.own_columns else [name for name in own if name in (CUTOFF, *metadata.bag_columns)]

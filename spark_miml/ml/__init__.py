@@ -22,6 +22,7 @@ from spark_miml.ml.clustering import BagKMedoids, BagKMedoidsModel
 from spark_miml.ml.distances import nearest_bags, pairwise_distances
 from spark_miml.ml.evaluation import MIMLEvaluator
 from spark_miml.ml.feature import InstanceScaler, InstanceScalerModel
+from spark_miml.ml.regression import BagRegressor, BagRegressorModel
 
 __all__ = [
     "DMIMLSVM",
@@ -32,6 +33,8 @@ __all__ = [
     "BagAssembler",
     "BagKMedoids",
     "BagKMedoidsModel",
+    "BagRegressor",
+    "BagRegressorModel",
     "DMIMLSVMModel",
     "Glocal",
     "GlocalModel",

@@ -82,7 +82,9 @@ class BagAssembler(BagParams, OutputTypeParams, Persistent, Transformer):
         "auto",
         one_of("auto", "array", "vector", "struct"),
     )
-    labelCol = Setting("a column of labels to carry over; used if present", "labels", OPTIONAL_COLUMN)
+    labelCol = Setting(
+        "a column of labels or targets to carry over; used if present", "labels", OPTIONAL_COLUMN
+    )
     unknownLabelsCol = Setting(
         "a column of unknown labels to carry over; used if present", "unknownLabels", OPTIONAL_COLUMN
     )
@@ -157,6 +159,10 @@ class BagAssembler(BagParams, OutputTypeParams, Persistent, Transformer):
                 for i, values in enumerate(carried.values())
             ),
         )
+
+        for i, name in enumerate(carried):
+            if _may_be_targets(dataset.schema[name]) and name not in (self.getKeepCols() or ()):
+                grouped = grouped.withColumn(f"carried{i}", _as_sets_if_several(F.col(f"carried{i}")))
 
         bag = F.col("rows.instance")
         fault = F.when(F.col("key0").isNull(), "has rows with a null id")
@@ -256,7 +262,8 @@ class BagAssembler(BagParams, OutputTypeParams, Persistent, Transformer):
             name = self.getOrDefault(param)
             if name and (self.isSet(param) or (find(df, name) and name.lower() not in features)):
                 found = field(df, name, "string or number, or an array of those")
-                carried[found.name] = _as_set(found)
+                is_set = isinstance(found.dataType, T.ArrayType) and not _may_be_targets(found)
+                carried[found.name] = _as_set(column(found.name)) if is_set else column(found.name)
         for found in (field(df, name, "any") for name in self.getKeepCols() or ()):
             carried.setdefault(found.name, column(found.name))
         return {name: values for name, values in carried.items() if name not in keys}
@@ -357,9 +364,18 @@ def _vector_size(vector: Column) -> Column:
     return F.coalesce(fields["size"], F.size(fields["values"]))
 
 
-def _as_set(found: T.StructField) -> Column:
-    values = column(found.name)
-    return F.sort_array(F.array_distinct(values)) if isinstance(found.dataType, T.ArrayType) else values
+def _may_be_targets(found: T.StructField) -> bool:
+    return isinstance(getattr(found.dataType, "elementType", None), T.NumericType)
+
+
+def _as_set(values: Column) -> Column:
+    return F.sort_array(F.array_distinct(values))
+
+
+def _as_sets_if_several(carried: Column) -> Column:
+    """Numbers that all rows list alike keep their places, as targets must. Numbered labels need not."""
+    sets = F.transform(carried, lambda one: F.struct(_as_set(one["value"]).alias("value")))
+    return F.when(F.size(carried) > 1, F.array_distinct(sets)).otherwise(carried)
 
 
 def _is_unusable(instance: Column) -> Column:

@@ -2,30 +2,21 @@
 
 from pyspark.sql import DataFrame
 
-from spark_miml.ml.base.classifier import Classifier, ClassifierModel, ClassifierStage
+from spark_miml.ml.base.classifier import Classifier, ClassifierModel
 from spark_miml.ml.base.columns import Input, vector_input
-from spark_miml.ml.base.explanations import ExplainingModel, InfoParams
-from spark_miml.ml.base.params import COLUMN, COLUMNS, OPTIONAL_COLUMN, BagParams, Setting
+from spark_miml.ml.base.explanations import ExplainingClassifierModel, InfoParams
+from spark_miml.ml.base.params import COLUMN, Setting
+from spark_miml.ml.base.supervised import GlocalStage, OnBags
 
 
-class _GlocalStage(ClassifierStage):
-    groupCol = Setting("a column that gives the groups, instead of numGroups", "", OPTIONAL_COLUMN, True)
-
-
-class _OnVectors(_GlocalStage, method="vectors"):
+class _OnVectors(GlocalStage, method="vectors"):
     featuresCol = Setting("the column of feature vectors", "features", COLUMN)
 
     def _input(self, df: DataFrame) -> Input:
         return vector_input(df, self.getFeaturesCol())
 
 
-class _OnBags(BagParams, _GlocalStage):
-    bagFeatureCols = Setting(
-        "columns of the bag's own row that are features, such as age", None, COLUMNS, True
-    )
-
-
-class MIMLGlocalModel(_OnBags, ExplainingModel, method="glocal"):
+class MIMLGlocalModel(OnBags, ExplainingClassifierModel, method="glocal"):
     """A model fitted by `MIMLGlocal`, which has an example. `transform` is lazy."""
 
 
@@ -33,7 +24,7 @@ class GlocalModel(_OnVectors, ClassifierModel):
     """A model fitted by `Glocal`, which has an example."""
 
 
-class MIMLGlocal(_OnBags, InfoParams, Classifier[MIMLGlocalModel], method="glocal"):
+class MIMLGlocal(OnBags, InfoParams, Classifier[MIMLGlocalModel], method="glocal"):
     """Multi-instance multi-label classification by MIMLSVM-GLOCAL.
 
     Each of several views turns a bag into a vector, such as its Hausdorff distances to some medoid bags, and

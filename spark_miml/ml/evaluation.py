@@ -129,6 +129,9 @@ class Measurement:
     label_type: LabelType
     rows: DataFrame  # as `metric_sums` read them
 
+    def metrics(self) -> dict[str, float]:
+        return self.sums.metrics()
+
     def by_label(self) -> list[dict[str, Any]]:
         """A record for each label, with None for an area that is not defined."""
         columns = {

@@ -11,6 +11,7 @@ from spark_miml.errors import InputError
 from spark_miml.ml.base.classifier import Classifier, ClassifierModel
 from spark_miml.ml.base.params import BagParams
 from spark_miml.ml.base.persistence import fetch_stage, saved_chain
+from spark_miml.ml.base.supervised import Supervised, SupervisedModel
 from spark_miml.ml.classification import Glocal
 
 
@@ -36,12 +37,12 @@ METHODS = {
 }
 
 
-def load_model(path: str) -> ClassifierModel:
-    """A saved classifier, or the one with which a saved pipeline or tuner ends."""
+def load_model(path: str) -> SupervisedModel:
+    """A saved classifier or regressor, or the one with which a saved pipeline or tuner ends."""
     spark = SparkSession.active()
     path = saved_chain(spark, path)[-1].path
     saved = fetch_stage(spark, path)
-    stages: list[type[Classifier[Any]]] = [*METHODS.values(), Glocal]
+    stages: list[type[Supervised[Any]]] = [*METHODS.values(), Glocal, ml.BagRegressor]
     classes = {stage._model_class().__name__: stage._model_class() for stage in stages}
     if saved.name not in classes:
         raise InputError(f"{path} holds a {saved.name}, not a trained classifier.")

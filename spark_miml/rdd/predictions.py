@@ -1,4 +1,4 @@
-"""The table of a classifier's output columns, and the code that computes them on the workers.
+"""The table of a model's output columns, and the code that computes them on the workers.
 
 A new output takes one entry of `OUTPUTS`, and a property of `ScoredBatch` for each field that it needs.
 """
@@ -14,6 +14,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from spark_miml.core.data.bags import Bags, offsets_of
+from spark_miml.core.learners.table import LEARNERS
 from spark_miml.core.model import Model
 from spark_miml.core.outputs.decisions import best_first
 from spark_miml.core.outputs.novelty import UNUSUAL
@@ -40,6 +41,8 @@ class ScoredBatch:
 
     @cached_property
     def _decisions(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.model.floors is not None:  # every numeric target is predicted, and in its place
+            return np.ones(self._scores.shape, bool), np.zeros(self._scores.shape)
         return self.model.task.decide(self._scores, self.settings)
 
     @cached_property
@@ -76,7 +79,8 @@ class ScoredBatch:
 
     @property
     def scores(self) -> Any:
-        return matrix_rows(self._scores)
+        is_amount = self.model.floors is not None
+        return matrix_rows(self.model.predictions(self._scores) if is_amount else self._scores)
 
     @property
     def probabilities(self) -> Any:
@@ -144,12 +148,14 @@ class Returned:
     model: Model
     label_type: str  # by its SQL name
     known_labels: Column | None
-    scalar: bool  # a prediction is one class, and not an array
+    scalar: bool  # a prediction is one class or number, and not an array
 
     def as_labels(self, labels: Column) -> Column:
         return labels.cast(f"array<{self.label_type}>")
 
     def prediction(self) -> Column:
+        if self.model.floors is not None:
+            return self.fields["scores"][0] if self.scalar else self.fields["scores"]
         if not self.scalar:
             return self.as_labels(self.fields["predicted"])
         # Spark's evaluators want a numeric class as a double.
@@ -181,12 +187,16 @@ class Output:
     flag: str = ""  # of the command `score`, which switches it on
 
 
-_CALIBRATED, _ON_BAGS = ("glocal", "vectors"), ("glocal",)
+_CALIBRATED, _ON_BAGS = ("glocal", "vectors"), ("glocal", "regressor")
+_CLASSIFIERS = tuple(method for method in LEARNERS if method != "regressor")
 
 # By the column's usual name, in the columns' order. The param that names a column is that name plus "Col".
 OUTPUTS = {
     "rawPrediction": Output(
-        "the column of scores, in the order of the labels", {"scores": DOUBLES}, by_default=True
+        "the column of scores, in the order of the labels",
+        {"scores": DOUBLES},
+        methods=_CLASSIFIERS,
+        by_default=True,
     ),
     "probability": Output(
         "the column of probabilities, in the order of the labels",
@@ -195,7 +205,7 @@ OUTPUTS = {
         by_default=True,
     ),
     "prediction": Output(
-        "the column of predicted labels, best first",
+        "the column of predicted labels, best first, or of predicted numbers",
         {"predicted": LABELS},
         Returned.prediction,
         by_default=True,

@@ -12,7 +12,7 @@ from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from spark_miml.core.validation.intervals import areas_without_each, intervals, metrics_without_each
@@ -50,7 +50,7 @@ def resample(df: DataFrame, labels: Sequence[Any], whole: MetricSums, groups: in
                 curve, areas = areas_without_each(parts, groups)
                 yield pickled((key, (curve.points(), areas)), key=key)
 
-    df = df.drop("probabilities").withColumn("group", F.pmod(F.xxhash64("subject"), F.lit(groups)))
+    df = df.drop("probabilities").withColumn("group", subject_group(groups))
     parts = df.repartition("group").sortWithinPartitions("group").mapInArrow(summarise, PARTS_SCHEMA)
     by_label = parts.repartition("key").sortWithinPartitions("key").mapInArrow(finish, PARTS_SCHEMA)
     found = dict(map(item_of, collect(by_label)))
@@ -61,6 +61,10 @@ def resample(df: DataFrame, labels: Sequence[Any], whole: MetricSums, groups: in
     return Resampled(
         subjects, intervals(whole, *by_group, subjects), list(curves), metrics_without_each(*by_group)
     )
+
+
+def subject_group(groups: int) -> Column:
+    return F.pmod(F.xxhash64("subject"), F.lit(groups))
 
 
 def _runs(batches: Iterator[Any]) -> Iterator[Any]:

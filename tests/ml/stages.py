@@ -38,23 +38,32 @@ GLOCAL = {
     "maxIter": 1,
     "tol": 0.5,
     "seed": 7,
+}
+DECISIONS = {
     "minLabels": 3,
     "decisionRule": "macroF1",
     "threshold": 0.01,
     "labelThresholds": {"a": 0.0},
 }
+VIEWS = {"scaling": "unit", "views": "distances", "lossTolerance": 0.9, "treeParams": {"num_leaves": 2}}
 BASELINE = {"scaling": "unit", "minLabels": 3, "seed": 7}
 SVM = {**BASELINE, "gamma": 0.7, "cost": 0.05}
 
 ESTIMATORS = [
     Case(ml.InstanceScaler, {}, ("idCol", "inputCol"), {"scaling": "unit", "outputType": "vector"}),
     Case(ml.BagKMedoids, {"numMedoids": 20}, ("idCol", "bagCol"), {**MEDOIDS, "seed": 7}),
-    Case(ml.Glocal, {}, (*LABELS, "featuresCol", "groupCol"), GLOCAL),
+    Case(ml.Glocal, {}, (*LABELS, "featuresCol", "groupCol"), {**GLOCAL, **DECISIONS}),
     Case(
         ml.MIMLGlocal,
         {"numMedoids": 20, "scaling": "standard", "views": "distances,similarities"},
         (*LABELS, "bagCol", "groupCol"),
-        {**MEDOIDS, **GLOCAL, "scaling": "unit", "views": "distances"},
+        {**MEDOIDS, **GLOCAL, **DECISIONS, **VIEWS},
+    ),
+    Case(
+        ml.BagRegressor,
+        {"numMedoids": 20, "scaling": "standard", "views": "distances,similarities"},
+        ("idCol", "labelCol", "weightCol", "subjectCol", "bagCol", "groupCol"),
+        {**MEDOIDS, **GLOCAL, **VIEWS},
     ),
     Case(ml.MIMLSVM, {"scaling": "standard"}, (*LABELS, "bagCol"), {**SVM, **MEDOIDS}),
     Case(ml.MIMLSVMPlus, {"scaling": "standard"}, (*LABELS, "bagCol"), SVM, idle=("seed",)),
@@ -97,6 +106,7 @@ def fitting_in_process():
         rows = [row.asDict(recursive=True) for row in df.collect()]
         (packed,) = _items(pa.RecordBatch.from_pylist(rows, to_arrow_schema(df.schema)), bags, schema)
         labels, groups = sorted(packed.used_labels() | set(declared_labels)), sorted(packed.used_groups())
+        labels = list(declared_labels) if "targets" in df.columns else labels
         blocks = list(packed.blocks(*({name: i for i, name in enumerate(each)} for each in (labels, groups))))
         yield Dataset(blocks, Workers(), packed.width, labels, groups, schema=schema)
 

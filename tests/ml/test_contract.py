@@ -24,12 +24,15 @@ STAGES = [getattr(ml, name) for name in ml.__all__ if name[0].isupper()]
 every_stage = pytest.mark.parametrize("stage", STAGES)
 every_estimator = pytest.mark.parametrize("case", ESTIMATORS, ids=lambda case: case.stage.__name__)
 # The classifiers of bags share all their Spark code, so where jobs are many, one stands for the others.
-every_kind = pytest.mark.parametrize("case", ESTIMATORS[:4], ids=lambda case: case.stage.__name__)
+every_kind = pytest.mark.parametrize("case", ESTIMATORS[:5], ids=lambda case: case.stage.__name__)
 pytestmark = pytest.mark.filterwarnings("ignore:GLOCAL stopped at maxIter")
 
 
 def as_input(case, df):
-    """A stage for vectors gets each bag's first instance."""
+    """A stage for vectors gets each bag's first instance, and the regressor a target for each label."""
+    if case.stage is ml.BagRegressor:
+        targets = "transform(array('a', 'b', 'c'), name -> double(array_contains(labels, name)))"
+        return df.withColumn("labels", F.expr(targets))
     if "featuresCol" not in case.inputs:
         return df
     return df.withColumn("features", F.expr("get(bag, 0)")).drop("bag")
@@ -124,7 +127,10 @@ def test_each_param_reaches_the_model_and_has_an_effect(case, small, in_process,
     def behaviour(name, params):
         """What a model computes, never what it says of itself; for the solver, the passes that it took."""
         passes.clear()
-        model = estimator.fit(df, params)
+        stage = estimator.copy()
+        if name == "treeParams":  # the case's own views have no trees
+            stage.setParams(views="trees", scaling=None, numMedoids=None)
+        model = stage.fit(df, params)
         assert all(model.getOrDefault(param.name) == value for param, value in params.items())
         if name == "solver":
             return len(passes)
@@ -136,7 +142,8 @@ def test_each_param_reaches_the_model_and_has_an_effect(case, small, in_process,
     unchanged = cache(lambda name: behaviour(name, {}))
     kinds = {}  # one unchanged fit serves all params that are judged alike
     for name, value in case.changes.items():
-        alike = kinds.setdefault((name == "solver", estimator.getParam(name).for_training), name)
+        kind = name if name in ("solver", "treeParams") else estimator.getParam(name).for_training
+        alike = kinds.setdefault(kind, name)
         changed = behaviour(name, {estimator.getParam(name): value})
         assert name in case.idle or changed != unchanged(alike), name
 

@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    inputs.refuse_targets(args)
     format = outputs.format_of(args)
     with recording(args) as (spark, record):
         outputs.check(spark, args, BAGS)

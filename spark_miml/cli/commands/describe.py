@@ -28,6 +28,7 @@ from spark_miml.io.spark.frames import arrow_schema, record_fields
 from spark_miml.io.spark.inspection import Inspection, inspect
 from spark_miml.io.spark.keys import has_cutoffs, key_columns, time_text
 from spark_miml.io.spark.reader import Source
+from spark_miml.io.spark.score_writer import label_values
 from spark_miml.rdd.progress import phase
 
 
@@ -48,7 +49,10 @@ def run(args: argparse.Namespace) -> None:
             light = _with_hashed_bags(source.df).persist()
             try:
                 record |= _about_bags(found, source.metadata) | _about_keys(light)
-                record |= _about_labels(light, source.metadata, found.count)
+                if args.target_cols is None:
+                    record |= _about_labels(light, source.metadata, found.count)
+                else:
+                    record |= _about_targets(light, source.metadata, found.count)
             finally:
                 light.unpersist()
         if assembly := source.metadata.assembly:
@@ -59,6 +63,8 @@ def run(args: argparse.Namespace) -> None:
         print("\n" + aligned(["column", "of each", "taken as", "missing"], columns))
     if labels := [[r["label"], r["bags"], _percent(r["share"]), r["unknown"]] for r in record["byLabel"]]:
         print("\n" + aligned(["label", "bags", "share", "unknown"], labels))
+    if targets := record.get("byTarget"):
+        print("\n" + aligned(list(targets[0]), [list(row.values()) for row in targets]))
 
 
 def _percent(share: float | None) -> str:
@@ -85,7 +91,8 @@ def _lines(facts: Record) -> dict[str, str]:
         lines["cut-offs"] = f"{facts['numCutoffs']:,} ({' to '.join(dict.fromkeys(facts['cutoffs']))})"
     settled = {"ordered by": "order", "time zone": "timeZone", "window": "window"}
     lines |= {text: facts[name] for text, name in settled.items() if facts.get(name)}
-    lines["labels"] = f"{len(facts['byLabel']):,}"
+    kind, rows = ("targets", facts["byTarget"]) if "byTarget" in facts else ("labels", facts["byLabel"])
+    lines[kind] = f"{len(rows):,}"
     if facts["byLabel"]:
         lines["labels per bag"] = f"{facts['labelsPerBag']:.2f}"
     return lines | counts({"bags with no label": "numWithoutLabel", "unlabelled bags": "numUnlabelled"})
@@ -168,3 +175,13 @@ def _about_labels(df: DataFrame, metadata: BagMetadata, count: int) -> Record:
             for name in names
         ],
     }
+
+
+def _about_targets(df: DataFrame, metadata: BagMetadata, count: int) -> Record:
+    names, value = metadata.label_names or [], F.col("col")
+    facts = {"unknown": count - F.count(value), "zeros": F.count_if(value == 0), "min": F.min(value)}
+    facts |= {"median": F.percentile_approx(value, 0.5), "mean": F.mean(value), "max": F.max(value)}
+    values = df.select(F.posexplode(label_values(df, LABELS_COL, len(names))))
+    rows = sorted(values.groupBy("pos").agg(*facts.values()).collect())
+    by_target = [{"target": names[at], **dict(zip(facts, own, strict=True))} for at, *own in rows]
+    return {"byLabel": [], "byTarget": by_target}

@@ -4,6 +4,7 @@ import argparse
 import re
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -13,7 +14,7 @@ from spark_miml.cli.record import check_file, model_record, recording, write_fil
 from spark_miml.cli.report import evaluation_of, headline_of
 from spark_miml.cli.tables import aligned
 from spark_miml.core.validation.intervals import group_count
-from spark_miml.errors import CheckFailed
+from spark_miml.errors import CheckFailed, InputError
 from spark_miml.experiment.configuration import (
     CHANGEABLE,
     READER_OPTIONS,
@@ -23,14 +24,19 @@ from spark_miml.experiment.configuration import (
 from spark_miml.experiment.differences import Difference, differences, direction, finding
 from spark_miml.experiment.report.evaluation import evaluation_html
 from spark_miml.io.schema.bag_table import CUTOFF, ID, LABELS_COL, SUBJECT, UNKNOWN_COL
+from spark_miml.io.schema.labels import numbered
+from spark_miml.io.schema.options import listed
 from spark_miml.io.spark.frames import column
 from spark_miml.io.spark.keys import has_cutoffs, key_columns, time_text
 from spark_miml.io.spark.outputs import POSITION
-from spark_miml.io.spark.score_writer import PREDICTION, PROBABILITY
+from spark_miml.io.spark.reader import Source
+from spark_miml.io.spark.score_writer import PREDICTION, PROBABILITY, label_values
 from spark_miml.io.storage.publish import Files
 from spark_miml.ml import MIMLEvaluator
 from spark_miml.ml.base.columns import field
 from spark_miml.ml.evaluation import Measurement, measure
+from spark_miml.ml.regression import BagRegressorModel, target_field
+from spark_miml.rdd.amounts import Errors, errors_of
 from spark_miml.rdd.failures import naming
 from spark_miml.rdd.progress import phase
 from spark_miml.rdd.resampling import Resampled, resample
@@ -45,6 +51,7 @@ class _Scores:
     good: int
     bad: int
     label_count: int
+    targets: list[Any] | None  # their names, if they are numeric
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,14 +76,16 @@ def run(args: argparse.Namespace) -> None:
         new, old = _scores(spark, args, given, held), None
         if args.against is not None:
             old = _scores(spark, argparse.Namespace(**vars(args) | {"model": args.against}), given, held)
+            if new.targets != old.targets and not len(new.targets or ()) == len(old.targets or ()) == 1:
+                raise InputError(f"{args.model} and {args.against} do not predict the same targets.")
             new, old = _on_common_bags(new, old), _on_common_bags(old, new)
         with naming(args.input), phase(spark, "Evaluating"):
             groups = group_count(new.label_count)
-            found, resampled = _measured(evaluator, new.df, groups, args.report is not None)
-            metrics, gaps = found.sums.metrics(), {}
+            found, resampled = _measured(evaluator, new, groups, args.report is not None)
+            metrics, gaps = found.metrics(), {}
             if old:
-                before, before_resampled = _measured(evaluator, old.df, groups, False)
-                gaps = differences(metrics, before.sums.metrics(), resampled, before_resampled)
+                before, before_resampled = _measured(evaluator, old, groups, False)
+                gaps = differences(metrics, before.metrics(), resampled, before_resampled)
             subjects = resampled.subjects if SUBJECT in new.df.columns or has_cutoffs(new.df) else None
             cutoffs = _cutoffs(new.df)
             if args.report is not None:
@@ -86,7 +95,8 @@ def run(args: argparse.Namespace) -> None:
                 write_file(
                     spark, args.report, evaluation_html(evaluation_of(found, resampled, **facts)), _is_page
                 )
-        found.sums.warn_of_constants()
+        if isinstance(found, Measurement):
+            found.sums.warn_of_constants()
         of_subjects = "" if subjects is None else f" of {subjects:,} subjects"
         at_cutoffs = f", at {' to '.join(dict.fromkeys(cutoffs))}" if cutoffs else ""
         print(f"Evaluated {new.good:,} bags ({new.bad:,} invalid){of_subjects}{at_cutoffs}\n")
@@ -95,7 +105,7 @@ def run(args: argparse.Namespace) -> None:
         record |= {"numSubjects": subjects, "cutoffs": cutoffs, **metrics}
         record |= {"intervals": resampled.intervals, "byLabel": found.by_label()}
         if old:
-            name = headline_of(found.sums)
+            name = headline_of(found)
             compared = {"comparedBy": name, "differences": {key: asdict(gap) for key, gap in gaps.items()}}
             record["against"] = model_record(spark, args.against) | compared
             if direction(name, gaps[name]) < 0:
@@ -107,6 +117,10 @@ def _scores(spark: SparkSession, args: argparse.Namespace, given: Configuration,
     model = models.load(spark, args.model, given)
     source = pipelines.read(spark, args, model, False, **given.reader_defaults())
     inputs.require_labels(source, args.input)
+    targets = model.labels if isinstance(model, BagRegressorModel) else None
+    if targets:
+        with naming(args.input):
+            source = replace(source, df=source.df.withColumn(LABELS_COL, _true_values(source, targets)))
     truth = [column(name) for name in (LABELS_COL, UNKNOWN_COL, SUBJECT) if name in source.df.columns]
     if weights := given.values.get("weightCol"):
         source = with_numeric_weights(source, weights)
@@ -115,7 +129,18 @@ def _scores(spark: SparkSession, args: argparse.Namespace, given: Configuration,
     scored = scoring.score(model, source, truth, args.input)
     counts = held.enter_context(scored.held())
     keys = key_columns(scored.df) if ID in scored.df.columns else [POSITION]
-    return _Scores(scoring.with_ids(scored.df), keys, counts.good, counts.bad, len(model.labels))
+    return _Scores(scoring.with_ids(scored.df), keys, counts.good, counts.bad, len(model.labels), targets)
+
+
+def _true_values(source: Source, targets: list[Any]) -> Column:
+    """An array in the model's order. Targets are matched by name, unless there is one or they are a list."""
+    names = list(source.metadata.label_names or targets)
+    values = label_values(source.df, target_field(source.df, LABELS_COL).name, len(names))
+    if len(names) == len(targets) and (len(names) == 1 or names == numbered(len(names))):
+        names = targets
+    if missing := [name for name in targets if name not in names]:
+        raise InputError(f"The model's targets {listed(missing)} are not among {listed(names)}.")
+    return F.array(*(F.get(values, names.index(name)).cast("double") for name in targets))
 
 
 def _on_common_bags(own: _Scores, other: _Scores) -> _Scores:
@@ -131,8 +156,17 @@ def _on_common_bags(own: _Scores, other: _Scores) -> _Scores:
 
 
 def _measured(
-    evaluator: MIMLEvaluator, df: DataFrame, groups: int, for_report: bool
-) -> tuple[Measurement, Resampled]:
+    evaluator: MIMLEvaluator, scores: _Scores, groups: int, for_report: bool
+) -> tuple[Measurement | Errors, Resampled]:
+    df = scores.df
+    if scores.targets:
+        rows = df.select(
+            _subjects(df).alias("subject"),
+            (column(name) if (name := evaluator.getWeightCol()) else F.lit(1)).cast("double").alias("weight"),
+            F.col(LABELS_COL).alias("true"),
+            label_values(df, PREDICTION, scores.label_count).alias("predicted"),
+        )
+        return errors_of(rows, scores.targets, groups)
     others = {"subject": _subjects(df)} | ({CUTOFF: time_text(F.col(CUTOFF))} if has_cutoffs(df) else {})
     probability_col = PROBABILITY if for_report and PROBABILITY in df.columns else None
     found = measure(evaluator, df, True, probability_col, **others)
@@ -146,7 +180,7 @@ def _cutoffs(df: DataFrame) -> list[str] | None:
     return list(df.select(time_text(F.min(CUTOFF)), time_text(F.max(CUTOFF))).collect()[0])
 
 
-def _print_figures(found: Measurement, resampled: Resampled, gaps: dict[str, Difference]) -> None:
+def _print_figures(found: Measurement | Errors, resampled: Resampled, gaps: dict[str, Difference]) -> None:
     def span(interval: tuple[float, float] | None) -> str | None:
         return None if interval is None else "{:z.4f} to {:z.4f}".format(*interval)
 
@@ -157,7 +191,7 @@ def _print_figures(found: Measurement, resampled: Resampled, gaps: dict[str, Dif
         *(["old model", "difference", "95% interval"] if gaps else []),
     ]
     table = []
-    for name, value in found.sums.metrics().items():
+    for name, value in found.metrics().items():
         gap = gaps.get(name)
         compared = [gap.old, gap.difference, span(gap.interval)] if gap else []
         table.append([name, value, span(resampled.intervals.get(name)), *compared])

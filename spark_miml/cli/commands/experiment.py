@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    inputs.refuse_targets(args)
     own_splits = next((f"--{flag}" for flag in ("test", "splits") if getattr(args, flag) is not None), None)
     plan = Plan.of(settings.read(args), own_splits)
     with recording(args) as (spark, record):

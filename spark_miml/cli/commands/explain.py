@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.ml.functions import vector_to_array
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
@@ -21,7 +20,13 @@ from spark_miml.io.spark.hadoop import FileSystem
 from spark_miml.io.spark.keys import has_cutoffs, key_columns, time_text
 from spark_miml.io.spark.outputs import POSITION, Kind, writing
 from spark_miml.io.spark.reader import Source
-from spark_miml.io.spark.score_writer import INSTANCE_SCORES, PREDICTION, PROBABILITY, write_rows
+from spark_miml.io.spark.score_writer import (
+    INSTANCE_SCORES,
+    PREDICTION,
+    PROBABILITY,
+    label_values,
+    write_rows,
+)
 from spark_miml.rdd.explanations import instance_rows, score_matrix
 from spark_miml.rdd.failures import naming
 from spark_miml.rdd.progress import phase
@@ -104,7 +109,9 @@ def _write(model: Any, rows: DataFrame, metadata: BagMetadata, args: argparse.Na
 
 def _draw(bags: DataFrame, count: int, labels: list[str], order: str, args: argparse.Namespace) -> None:
     """The workers draw. A label's colours span its scores in all bags, so that the images can be compared."""
-    bags = bags.withColumn(PROBABILITY, vector_to_array(F.col(PROBABILITY)))
+    value = PROBABILITY if PROBABILITY in bags.columns else PREDICTION
+    caption = Panel.caption if value == PROBABILITY else "predicted {:,.6g}"
+    bags = bags.withColumn(value, label_values(bags, value, len(labels)))
     if has_cutoffs(bags):  # ids repeat
         bags = bags.withColumn(ID, F.concat_ws("_", F.col(ID).cast("string"), time_text(F.col(CUTOFF))))
 
@@ -125,17 +132,17 @@ def _draw(bags: DataFrame, count: int, labels: list[str], order: str, args: argp
         for batch in batches:
             scores, offsets = score_matrix(batch, len(labels))
             for row, name in enumerate(batch[ID].cast(pa.string()).fill_null("").to_pylist()):
-                p, own = to_numpy(batch[PROBABILITY][row].values), scores[offsets[row] : offsets[row + 1]]
+                p, own = to_numpy(batch[value][row].values), scores[offsets[row] : offsets[row + 1]]
                 if not (read := ~np.isnan(own[:, 0])).any():
                     continue
                 shown = np.argsort(-p, kind="stable")[:MOST_PANELS] if len(p) > MOST_PANELS else range(len(p))
-                panels = [Panel(labels[label], p[label], own[read, label], scales[label]) for label in shown]
+                panels = [Panel(labels[at], p[at], own[read, at], scales[at], caption) for at in shown]
                 info = _fields(batch["info"][row].values) if "info" in batch.schema.names else {}
                 info = {name: values[read] for name, values in info.items()}
                 yield pa.record_batch([[name], [heat_map(name, panels, info, order)]], [ID, "image"])
 
     tasks = max(bags.sparkSession.sparkContext.defaultParallelism, count // _IMAGES_PER_TASK)
-    wanted = [name for name in (ID, "scores", PROBABILITY, "info") if name in bags.columns]
+    wanted = [name for name in (ID, "scores", value, "info") if name in bags.columns]
     drawn = bags.select(wanted).repartition(tasks).mapInArrow(images, f"{ID} string, image binary").persist()
     try:
         drawn.count()  # on every core; the loop below runs one task at a time

@@ -161,6 +161,8 @@ def _set_outputs(model: Any, args: argparse.Namespace) -> None:
     asked = {
         name: flag(name) for name in (output.flag for output in OUTPUTS.values()) if getattr(args, name, 0)
     }
+    if args.complete and model._learned.floors is not None:
+        raise InputError(f"--complete fills in labels, and {args.model} predicts numeric targets.")
     if args.reasons:
         if not isinstance(model, ExplainingModel):
             raise InputError(f"--reasons needs a glocal model, which {args.model} is not.")

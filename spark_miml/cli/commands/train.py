@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
     if args.bag_feature_cols is not None:
         given.values[BAG_FEATURES] = list(map(str, items_of(args.bag_feature_cols)))
         given.origins[BAG_FEATURES] = "--bag-feature-cols"
-    estimator = given.estimator()
+    estimator = given.estimator(numeric=args.target_cols is not None)
     with recording(args) as (spark, record):
         inputs.refuse_overlap(spark, args, args.model)
         fs = FileSystem(spark, args.model)
@@ -61,7 +61,8 @@ def run(args: argparse.Namespace) -> None:
             (model.write().overwrite() if args.overwrite else model.write()).save(fs.absolute(args.model))
         record["model"] = model_record(spark, args.model)
         print(model.summary)
-        print(f"Saved a model of {len(model.labels):,} label{'s' * (len(model.labels) != 1)} to {args.model}")
+        noun = ("label" if args.target_cols is None else "target") + "s" * (len(model.labels) != 1)
+        print(f"Saved a model of {len(model.labels):,} {noun} to {args.model}")
 
 
 def _facts(summary: Summary) -> dict[str, object]:
@@ -77,6 +78,8 @@ def _facts(summary: Summary) -> dict[str, object]:
 def _clear_gain(summary: Summary) -> str | None:
     """The first held-out metric whose whole 95% interval is better than guessing."""
     for name, (low, high) in summary.heldOutIntervals.items():
+        if name == "mae":  # guessing is the mean, which any constant near the median beats at this
+            continue
         guess = summary.baselineMetrics[name]
         if high < guess if name in LOSSES else low > guess:
             return name

@@ -82,10 +82,10 @@ def metrics_without_each(sums: Mapping[int, MetricSums], areas: np.ndarray) -> d
     return {group: replace(rest, areas=areas[:, group]).metrics() for group, rest in others}
 
 
-def paired_interval(difference: float, differences_without_each: Sequence[float]) -> tuple[float, float]:
-    """For one model's metric less another's on the same rows, from that difference without each group."""
-    reach = float(ndtri(0.975) * np.sqrt(_variance(differences_without_each)))
-    return difference - reach, difference + reach
+def symmetric_interval(value: float, without_each: Sequence[float]) -> tuple[float, float]:
+    """For a figure that is no share, such as one model's metric less another's on the same rows."""
+    reach = float(ndtri(0.975) * np.sqrt(_variance(without_each)))
+    return value - reach, value + reach
 
 
 def _variance(without_each: Sequence[float]) -> float:

@@ -19,7 +19,7 @@ from spark_miml.core.validation.areas import label_curves
 from spark_miml.errors import InputError
 
 RANKING = ("oneError", "coverage", "rankingLoss", "averagePrecision")  # of the labels within a row
-LOSSES = ("hammingLoss", *RANKING[:3])
+LOSSES = ("hammingLoss", *RANKING[:3], "rmse", "mae")
 AREAS = ("areaUnderROC", "areaUnderPR")  # of the rows within a label
 METRICS = (
     *("hammingLoss", *RANKING, "subsetAccuracy", "microF1Measure", "macroF1Measure"),

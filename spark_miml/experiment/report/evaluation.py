@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -44,9 +44,10 @@ class Evaluation:
     guessing: dict[str, float]
     by_label: list[dict[str, Any]]
     curves: list[np.ndarray]  # for each of the model's labels, its `Curve.points`
-    calibration: np.ndarray | None  # see `calibration_sums`
-    confusion: dict[tuple[Any, Any], float]  # by true and predicted class, where each bag has one
-    mistakes: list[Mistake]
+    calibration: np.ndarray | None = None  # see `calibration_sums`
+    confusion: dict[tuple[Any, Any], float] = field(default_factory=dict)  # by true and predicted class
+    mistakes: Sequence[Mistake] = ()
+    points: Sequence[np.ndarray] = ()  # for the first numeric targets: some true and predicted values
 
     @property
     def verdict(self) -> str:

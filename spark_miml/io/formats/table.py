@@ -29,7 +29,7 @@ def _read_parquet(inputs: InputFiles, options: ReadOptions, executor: Executor) 
 
 
 _COLUMNS = {"id_col", "feature_cols", "ignore_cols", "label_cols"}
-_LABELS = {"label_cols", "label_sep", "unknown_label", "instance_labels"}
+_LABELS = {"label_cols", "label_sep", "unknown_label", "instance_labels", "target_cols"}
 _TYPES = {"text_cols", "date_format"}
 _ROWS = {*_COLUMNS, *_LABELS, *_TYPES, "order_col", "info_cols", "decimal", "num_features", "first_index"}
 _VARIABLES = {"bags_var", "labels_var", "instance_labels"}
@@ -156,7 +156,7 @@ def check_options(format: str, path: str, options: ReadOptions) -> None:
         is_idle = getattr(options, name) is not None and name not in FORMATS[kind].options
         if (
             is_idle
-            and (name, options.label_cols) != ("label_cols", "")
+            and not (name == "label_cols" and options.label_cols in ("", options.target_cols))
             and (name, options.combine) != ("instance_labels", "subject")
         ):
             raise InputError(f"{option_name(name)} does not apply to {file}, which is read as {kind}.")

@@ -103,7 +103,8 @@ def read_instances(
     surveys = (light.grouped(ID) if can_disagree else light).collect(survey)
     if not any(found.any_rows for found in surveys):
         raise no_rows(path, options.where if layout.metadata.filtered_on else None)
-    check_labels(set().union(*(found.labels for found in surveys)), path)
+    if not options.has_targets:
+        check_labels(set().union(*(found.labels for found in surveys)), path)
     if isinstance(layout.features, NumberColumns) and any(found.any_gaps for found in surveys):
         log.warning(
             f"{path}: some numbers are missing, so instances are read as records, which may hold nulls."

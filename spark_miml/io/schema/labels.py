@@ -32,6 +32,7 @@ from spark_miml.io.schema.label_cells import (
     unquoted,
 )
 from spark_miml.io.schema.options import ReadOptions, listed, option_name, short_repr
+from spark_miml.io.schema.targets import TargetColumns, target_columns
 
 log = logging.getLogger("spark_miml")
 
@@ -84,7 +85,8 @@ class LabelColumns:
         if (said := meaning(cell, self.unknown)) == Meaning.OTHER:
             raise ValueError(
                 f"the label column {name!r} holds {short_repr(cell)}, not yes, no or ? (unknown); if that"
-                f" means unknown, give it as {option_name('unknown_label')}"
+                f" means unknown, give it as {option_name('unknown_label')}; counts and amounts go in"
+                f" {option_name('target_cols')}"
             )
         return said
 
@@ -113,13 +115,21 @@ def label_columns(
     bags: int | None = None,
     declared: Sequence[str] = (),
     row_a_label: bool = False,
-) -> LabelColumns:
+    sep: str | None = None,
+) -> LabelColumns | TargetColumns:
     """How to read the `chosen` columns, judged by the first rows, which are of so many `bags`.
 
     `declared` are the label names that the file gives, if any. With `row_a_label`, a bag may have a row for
     each of its labels, and a comma is part of a label's name.
     """
     marks = {class_name(mark).lower() for mark in items_of(options.unknown_label)}
+    if options.has_targets:
+        first = sample.column(next(iter(chosen)))
+        count = len(chosen)
+        if is_listed := count == 1 and is_list(first.type):
+            count = pc.max(pc.list_value_length(first)).as_py() or 1
+        own = list(declared) if len(declared) == count else numbered(count) if is_listed else None
+        return target_columns(header.path, sample, chosen, options, marks, own, sep)
     cells = [cell for at in chosen for cell in distinct(sample, at)]
     known = [cell for cell in cells if not is_unknown(cell, marks)]
     if gaps := [
@@ -231,7 +241,8 @@ def check_label_count(count: int, path: str) -> None:
     if count > MOST_LABELS:
         raise InputError(
             f"{path} is past the limit of {MOST_LABELS:,} different labels. If the wrong column was taken"
-            f" for the labels, name the right one with {option_name('label_cols')}."
+            f" for the labels, name the right one with {option_name('label_cols')}; counts and amounts go in"
+            f" {option_name('target_cols')}."
         )
 
 
@@ -307,8 +318,8 @@ def _refuse_measurements(cells: Sequence[Any], name: str, path: str, bags: int, 
     if fractions or whole > max(_MOST_NUMBERED_CLASSES, bags / 2):
         raise InputError(
             f"{path}: the column {name!r} holds numbers such as {listed((fractions or numbers)[:2])}, a"
-            f" continuous target, and only labels can be learned. Cut it into classes. {_ONE_CLASS}; if it"
-            " lists labels, to what separates them."
+            f" continuous target. To predict such numbers, name it with {option_name('target_cols')}."
+            f" {_ONE_CLASS}; if it lists labels, to what separates them."
         )
 
 

@@ -43,6 +43,7 @@ from spark_miml.io.schema.labels import LabelColumns, distinct, holds_flags, lab
 from spark_miml.io.schema.options import ReadOptions, listed, option_name
 from spark_miml.io.schema.row_filter import RowFilter, columns_in
 from spark_miml.io.schema.table_sample import TableSample
+from spark_miml.io.schema.targets import TargetColumns
 from spark_miml.io.schema.typed_columns import column_parser, cutoff_column, cutoff_parser, holds_times
 
 log = logging.getLogger("spark_miml")
@@ -84,8 +85,8 @@ class InstanceLayout:
     row_filter: RowFilter | None
     features: Features
     info: RecordColumns | None
-    labels: LabelColumns | None
-    unknown: LabelColumns | None  # a column that lists the labels that nobody checked
+    labels: LabelColumns | TargetColumns | None
+    unknown: LabelColumns | TargetColumns | None  # a column that lists the labels that nobody checked
     carried: Mapping[int, str]
     agreeing: Mapping[str, str]  # carried columns that have one value in a bag, and the advice if not
     from_text: bool
@@ -162,7 +163,7 @@ def instance_layout(
     ignored = header.many(options.ignore_cols, "ignore_cols")
     info = header.many(options.info_cols, "info_cols")
     features = header.many(options.feature_cols, "feature_cols")
-    chosen = {} if options.labels else header.many(options.label_cols, "label_cols")
+    chosen = {} if options.labels else header.many(options.label_cols, options.label_option)
     if both := sorted((features.keys() | ids) & chosen.keys()):
         raise InputError(
             f"{path}: the column {names[both[0]]!r} cannot be a label and also an id or a feature."
@@ -182,7 +183,9 @@ def instance_layout(
     marked, no_others = _find_labels(header, free, options, dialect)
     if not settled:
         chosen, settled = marked, no_others
-    labels = label_columns(header, rows, chosen, options, len(_first_rows(rows, ids))) if chosen else None
+    labels = None
+    if chosen:
+        labels = label_columns(header, rows, chosen, options, len(_first_rows(rows, ids)), sep=sample.sep)
     unchecked = header.find((options.assembly and options.assembly.unknown_labels) or UNKNOWN_COL)
     unknown = None
     if labels and labels.names is None and unchecked is not None and unchecked in free:
@@ -362,6 +365,9 @@ def _find_labels(
 ) -> tuple[dict[int, str], bool]:
     """The label columns, and whether the file or the model says that there are no others."""
     names = header.names
+    if options.model_has_targets:
+        known = _all_of(header, options.model_labels)
+        return known if known.keys() <= set(free) else {}, True
     if prefixed := header.prefixed(free):
         return prefixed, True
     count = dialect.label_count if dialect else None

@@ -36,6 +36,9 @@ class ReadOptions:
     )
     ignore_cols: Columns | None = _option("columns that are neither features nor labels")
     label_cols: Columns | None = _option("0/1 label columns, or one column that lists labels")
+    target_cols: Columns | None = _option(
+        "columns of numbers to predict, such as amounts, in place of labels"
+    )
     label_sep: str | None = _option("what separates the labels in a cell; '' if each cell is one class")
     unknown_label: str | None = _option("further cells that mark a label as unknown, such as -1 or equivocal")
     instance_labels: str | None = _option("a bag has a label if any of its rows has", choices=("any",))
@@ -74,6 +77,7 @@ class ReadOptions:
     bag_features: Sequence[str] = ()  # features too if the instances' table has them, and not the label file
     model_labels: Sequence[str] = ()
     model_has_classes: bool = False  # one for each bag
+    model_has_targets: bool = False  # its labels are numeric targets
     model_width: int | None = None
     model_first_index: int | None = None
     numbers_only: bool = False
@@ -94,6 +98,8 @@ class ReadOptions:
                 raise InputError(
                     f"{option_name(option.name)} must be one of {listed(choices)}, not {value!r}."
                 )
+        if self.target_cols is not None:
+            self._take_targets_as_labels()
         if self.sep in ("\\t", "tab"):
             object.__setattr__(self, "sep", "\t")
         for name in ("sep", "label_sep"):
@@ -124,6 +130,15 @@ class ReadOptions:
                 raise InputError(f"{option_name('encoding')} {self.encoding!r} is not known.") from None
             object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name)
 
+    def _take_targets_as_labels(self) -> None:
+        """From here on, `label_cols` names the targets."""
+        if self.target_cols in ("", [], ()):
+            raise InputError(f"{option_name('target_cols')} names no column.")
+        for name in ("label_cols", "label_sep", "instance_labels"):
+            if getattr(self, name) not in (None, self.target_cols):
+                raise InputError(f"{option_name(name)} does not go with {option_name('target_cols')}.")
+        object.__setattr__(self, "label_cols", self.target_cols)
+
     @staticmethod
     def of(options: dict[str, Any]) -> "ReadOptions":
         known = [option.name for option in public_fields()]
@@ -134,6 +149,15 @@ class ReadOptions:
     @property
     def strict(self) -> bool:
         return self.bad_bags == "error"
+
+    @property
+    def has_targets(self) -> bool:
+        return self.target_cols is not None or self.model_has_targets
+
+    @property
+    def label_option(self) -> str:
+        """The option by which the user named the `label_cols`."""
+        return "label_cols" if self.target_cols is None else "target_cols"
 
     @property
     def label_table(self) -> str | None:

@@ -38,6 +38,7 @@ from spark_miml.io.schema.layout import SAMPLE_ROWS, bag_column, instance_layout
 from spark_miml.io.schema.options import ReadOptions, option_name, short_repr
 from spark_miml.io.schema.row_filter import RowFilter, columns_in, no_rows
 from spark_miml.io.schema.table_sample import TableSample
+from spark_miml.io.schema.targets import TargetColumns
 from spark_miml.io.schema.times import is_time
 from spark_miml.io.schema.typed_columns import cutoff_column
 
@@ -138,13 +139,15 @@ def _read_bags(table: TypedTable, header: Header, bag: int, options: ReadOptions
     cutoff = cutoff_column(header, options) if has_times else None
     if cutoff is not None and cutoff in free and is_time(schema[cutoff].type):
         roles[cutoff] = CUTOFF
-    chosen = {} if options.labels else header.many(options.label_cols, "label_cols")
+    chosen = {} if options.labels else header.many(options.label_cols, options.label_option)
     if (
         not options.labels
         and options.label_cols is None
         and (at := header.usual(LABEL_NAMES, free)) is not None
     ):
         chosen = {at: header.names[at]}
+    if options.model_has_targets and not options.labels and options.label_cols is None:
+        chosen = header.many(options.model_labels, "target_cols", lenient=True) or chosen
     declared = dict(table.declared)
     for at in (bag, *chosen):
         declared |= _noted(schema[at])
@@ -193,7 +196,7 @@ def _read_bags(table: TypedTable, header: Header, bag: int, options: ReadOptions
 
 def _label_parser(
     rows: Frame, header: Header, chosen: dict[int, str], options: ReadOptions, declared: list[Any]
-) -> LabelColumns | None:
+) -> LabelColumns | TargetColumns | None:
     """For a table of only the `chosen` columns. None if there are none, or one that is a list of labels."""
     kinds = [rows.schema[at].type for at in chosen]
     one_list = len(kinds) == 1 and is_list(kinds[0])
@@ -208,7 +211,9 @@ def _label_parser(
     return None if one_list and parser.names is None else parser
 
 
-def _with_parsed_labels(rows: Frame, kept: dict[int, str], chosen: list[int], parser: LabelColumns) -> Frame:
+def _with_parsed_labels(
+    rows: Frame, kept: dict[int, str], chosen: list[int], parser: LabelColumns | TargetColumns
+) -> Frame:
     """One pass checks the labels, without reading the bags."""
     ids = [at for at, name in kept.items() if name == ID]
 

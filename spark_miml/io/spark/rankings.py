@@ -10,6 +10,7 @@ from spark_miml.io.spark.frames import column
 from spark_miml.io.spark.outputs import POSITION
 from spark_miml.io.spark.score_writer import (
     NOVELTY,
+    PREDICTION,
     PROBABILITY,
     RAW,
     REASONS,
@@ -27,7 +28,7 @@ _AT, _VALUES = "_labelPosition", "_labelValues"
 def long_table(
     scores: Scores, labels: Column, model_id: str, within: Sequence[str], top: int | None
 ) -> DataFrame:
-    """`id`, the kept columns, `label`, `probability` (else `score`), `rank`, `model`, and a new POSITION.
+    """`id`, the kept columns, `label`, `probability` (`score` or `prediction`), `rank`, `model`, POSITION.
 
     Novelty and reasons follow `model`, if there are any. `labels` is an array of the labels. Ranks count from
     1 for each label, among the bags that agree in the columns `within`. With `top`, Spark keeps that many
@@ -37,9 +38,11 @@ def long_table(
     further = [name for name in (NOVELTY, UNUSUAL_FEATURE) if name in df.columns]
     if ID not in df.columns:
         df = df.withColumn(ID, F.row_number().over(Window.orderBy(POSITION)))
-    shown, value = (PROBABILITY, PROBABILITY) if PROBABILITY in df.columns else (RAW, SCORE)
+    raw = RAW if RAW in df.columns else PREDICTION  # a regressor has no scores
+    shown = PROBABILITY if PROBABILITY in df.columns else raw
+    value = SCORE if shown == RAW else shown
     # Probabilities near 1 may round to the same number where the scores still differ.
-    by_label = [label_values(shown, count).alias("shown"), label_values(RAW, count).alias("raw")]
+    by_label = [label_values(df, shown, count).alias("shown"), label_values(df, raw, count).alias("raw")]
     if scores.reasons:  # a null array would make the whole zip null, and drop a bad bag's rows
         by_label.append(F.coalesce(REASONS, F.array()).alias(REASONS))
     exploded = F.posexplode(F.arrays_zip(*by_label)).alias(_AT, _VALUES)

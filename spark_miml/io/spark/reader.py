@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from pyspark.errors import AnalysisException, ParseException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from spark_miml.errors import InputError
@@ -34,6 +34,7 @@ from spark_miml.io.schema.bag_table import (
 from spark_miml.io.schema.options import TABLE, ReadOptions, listed, option_name
 from spark_miml.io.schema.row_filter import no_rows
 from spark_miml.io.schema.subjects import combined
+from spark_miml.io.schema.targets import BEFORE_VALUE
 from spark_miml.io.spark.executor import SparkExecutor, SparkFrame
 from spark_miml.io.spark.frames import column, filtered_rows, is_connect, session_zone
 from spark_miml.io.spark.parquet import partition_columns, read_over_connect
@@ -62,6 +63,7 @@ def read_bags(
 ) -> DataFrame:
     """Read bags as the columns `id`, `bag`, `labels` and maybe `unknownLabels`, `subject` and `instanceInfo`.
 
+    With `target_cols`, `labels` is a number, or an array of several in the order of their sorted names.
     With cut-offs there is a bag for each id and `cutoff`, with the events before it.
     The other columns of a label file follow, as do those of a table with one row a bag. Instances that are
     not only numbers are structs. Feature names ride in the metadata of `bag`, and declared label names in
@@ -105,7 +107,18 @@ def open_tables(
         rows = _bags_where(_df(bags.rows, executor), bags.metadata, path, options.where)
         bags = replace(bags, rows=SparkFrame.of(rows))
     bags = combined(bags, path, options)
-    return _finish(_df(bags.rows, executor), bags.metadata)
+    df, names = _df(bags.rows, executor), bags.metadata.label_names
+    if options.has_targets and names and bags.metadata.labelled:
+        df = df.withColumn(LABELS_COL, _targets(len(names)))
+    return _finish(df, bags.metadata)
+
+
+def _targets(count: int) -> Column:
+    """As `target_matrix`: a double, or an array of several."""
+    texts = F.transform(LABELS_COL, lambda entry: F.regexp_replace(entry, BEFORE_VALUE, ""))
+    values = F.transform(texts, lambda text: F.when(text != "nan", text).cast("double"))
+    values = F.when(F.size(LABELS_COL) == 0, F.array_repeat(F.lit(0.0), count)).otherwise(values)
+    return values if count > 1 else F.get(values, 0)
 
 
 def _open(

@@ -61,11 +61,13 @@ class Scores:
     @property
     def _vectors(self) -> list[str]:
         """The outputs that have a number for each label."""
+        if RAW not in self.df.columns and isinstance(self.df.schema[PREDICTION].dataType, ArrayType):
+            return [PREDICTION]  # of several numeric targets
         return [name for name in self._outputs if isinstance(self.df.schema[name].dataType, VectorUDT)]
 
     def _by_label(self, name: str) -> Column:
         labels = F.array([F.lit(str(label)) for label in self.labels])
-        return F.map_from_arrays(labels, label_values(name, len(self.labels), null=True)).alias(name)
+        return F.map_from_arrays(labels, label_values(self.df, name, len(self.labels), null=True)).alias(name)
 
     def _write_csv(self, output: Output, sep: str) -> None:
         df = self.df
@@ -82,7 +84,9 @@ class Scores:
     def _cells(self, name: str) -> tuple[list[str], Column]:
         """An output as one cell; or the prefixes of each label's columns, and a struct of cells for each."""
         if name in self._vectors:
-            return ["score" if name == RAW else name], F.arrays_zip(label_values(name, len(self.labels)))
+            return ["score" if name == RAW else name], F.arrays_zip(
+                label_values(self.df, name, len(self.labels))
+            )
         if name == INSTANCE_SCORES:
             return [name], self._for_each_label(lambda _, at: [F.transform(name, lambda own: own[at])])
         if name == REASONS:
@@ -123,9 +127,12 @@ def reason_columns(of_a_label: Column, count: int) -> dict[str, Column]:
     }
 
 
-def label_values(name: str, count: int, null: bool = False) -> Column:
-    """A vector over the labels as an array. For a bad bag, the array is `null`, or else full of nulls."""
-    values = F.when(F.col(name).isNotNull(), vector_to_array(F.col(name)))
+def label_values(df: DataFrame, name: str, count: int, null: bool = False) -> Column:
+    """A number for each label, as an array. For a bad bag, the array is `null`, or else full of nulls."""
+    kind, values = df.schema[name].dataType, F.col(name)
+    if not isinstance(kind, ArrayType):
+        values = vector_to_array(values) if isinstance(kind, VectorUDT) else F.array(values)
+    values = F.when(F.col(name).isNotNull(), values)
     return values if null else values.otherwise(F.array_repeat(F.lit(None).cast("double"), count))
 
 

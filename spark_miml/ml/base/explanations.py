@@ -27,11 +27,12 @@ from spark_miml.io.arrow import label_signs, matrix_rows
 from spark_miml.io.schema.bag_table import CUTOFF, INFO
 from spark_miml.io.spark.frames import column
 from spark_miml.io.spark.keys import cutoff_columns
-from spark_miml.ml.base.classifier import ClassifierModel, ClassifierStage, label_columns
+from spark_miml.ml.base.classifier import ClassifierModel, label_columns
 from spark_miml.ml.base.columns import field, find, wrong_type
 from spark_miml.ml.base.events import is_time
 from spark_miml.ml.base.params import OPTIONAL_COLUMN, Setting
 from spark_miml.ml.base.stage import OutputColumn, require_batch
+from spark_miml.ml.base.supervised import SupervisedModel, SupervisedStage
 from spark_miml.rdd.explanations import instance_rows, reason_lists
 from spark_miml.rdd.predictions import OUTPUTS
 from spark_miml.rdd.training.workers import collect
@@ -39,12 +40,12 @@ from spark_miml.rdd.training.workers import collect
 _WORK = "spark_miml_work"  # a column that never leaves this module
 
 
-def label_array(model: ClassifierModel) -> Column:
+def label_array(model: SupervisedModel) -> Column:
     """The labels, in the type that they had in training."""
     return F.array(*map(F.lit, model.labels)).cast(f"array<{model._label_type.name}>")
 
 
-class InfoParams(ClassifierStage):
+class InfoParams(SupervisedStage):
     instanceInfoCol = Setting(
         "an array with a struct for each instance, such as its id, for explanations; used if present",
         INFO,
@@ -52,7 +53,7 @@ class InfoParams(ClassifierStage):
     )
 
 
-class ExplainingModel(InfoParams, ClassifierModel):
+class ExplainingModel(InfoParams, SupervisedModel):
     def _info(self, df: DataFrame) -> Column | None:
         name, expected = self.getInstanceInfoCol(), "array<struct>"
         found = field(df, name, expected) if name and self.isSet("instanceInfoCol") else find(df, name)
@@ -118,7 +119,7 @@ class ExplainingModel(InfoParams, ClassifierModel):
     def explainFeatures(self, df: DataFrame, top: int | None = None) -> DataFrame:
         """A row for each bag, label and feature: the id, any `cutoff`, `label`, `feature` and `contribution`.
 
-        A contribution is by how much the feature's values raise the label's logit, beside usual values. The
+        A contribution is by how much the feature's values raise the logit or amount, beside usual ones. The
         bag's `(size)` and, with cut-offs, its `(recency)` count as features. The rows of a bag and label come
         with the largest in either direction first, and `top` keeps that many. It is lazy, like `transform`,
         and costs five scorings for each feature.
@@ -152,6 +153,8 @@ class ExplainingModel(InfoParams, ClassifierModel):
     def _without_outputs(self, df: DataFrame) -> DataFrame:
         return df.drop(*(found.name for name in self._output_names() if name and (found := find(df, name))))
 
+
+class ExplainingClassifierModel(ExplainingModel, ClassifierModel):
     def featureImportances(self, df: DataFrame) -> DataFrame:
         """`feature`, `label` and `importance`: the rise in the label's log loss if that column is shuffled.
 

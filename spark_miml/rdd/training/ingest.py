@@ -72,7 +72,8 @@ def training_data(
 
     Its columns are `id` (string), `x`, and perhaps `labels`, `unknown`, `group` (string), `weight` and
     `subject`. The width that most rows have is the right one. With a `schema`,
-    `x` is as `EventColumn` reads it.
+    `x` is as `EventColumn` reads it. In place of labels there may be `targets`: a struct with a double for
+    each of the `declared_labels`, and then whether the row had just as many.
     """
     spark = df.sparkSession
     workers = ConnectWorkers(spark) if is_connect(spark) else ClassicWorkers(spark)
@@ -93,6 +94,7 @@ def training_data(
             partitions, count = stack.enter_context(spread.persisted()), cores
 
         labels, groups = sorted(total.labels | set(declared_labels)), sorted(total.groups)
+        labels = list(declared_labels) if "targets" in df.columns else labels
         label_columns, group_numbers = (
             {name: i for i, name in enumerate(names)} for names in (labels, groups)
         )

@@ -52,9 +52,11 @@ class Packed:
     weights: np.ndarray
     subjects: np.ndarray  # their keys; 0 for none
     ids: np.ndarray  # the same for the bags' own ids, which only an event table needs
+    targets: np.ndarray  # rows × numeric targets, of which a classifier has none
 
     def __getitem__(self, rows: slice | np.ndarray) -> Packed:
-        by_row = ("x", "keys", "applies", "unknown", "unlabelled", "groups", "weights", "subjects", "ids")
+        by_row = ["x", "keys", "applies", "unknown", "unlabelled", "groups", "weights", "subjects", "ids"]
+        by_row.append("targets")
         return replace(self, **{name: getattr(self, name)[rows] for name in by_row})
 
     def used_labels(self) -> set[Any]:
@@ -67,6 +69,8 @@ class Packed:
         labels, total = _name_keys(self.labels), self.keys + self.unlabelled.astype(np.uint64)
         for marks in (self.applies, self.unknown):
             total = mix(total + run_sums(labels[marks.indices], marks.indptr))
+        for values in np.nan_to_num(self.targets, nan=np.inf).T:
+            total = mix(total + values.view(np.uint64))
         total = mix(total + _name_keys(self.group_names or [""])[self.groups] + self.weights.view(np.uint64))
         return RowChecksum(len(total), int(mix(total + self.subjects).sum()))
 
@@ -79,7 +83,8 @@ class Packed:
             for marks, value in ((part.unknown, 0), (part.applies, 1)):
                 y[np.repeat(np.arange(len(y)), np.diff(marks.indptr)), columns[marks.indices]] = value
             y[part.unlabelled] = 0
-            block = Block(part.x, part.keys, y, group_numbers[part.groups], part.weights)
+            truth = part.targets if part.targets.size else y
+            block = Block(part.x, part.keys, truth, group_numbers[part.groups], part.weights)
             yield replace(block, subjects=part.subjects, times=cutoffs_of(part.x), ids=part.ids)
 
 
@@ -124,6 +129,14 @@ def _items(batch: Any, bags: bool, schema: Schema | None) -> Iterator[Packed | F
     applies, unknown = (sparse.csr_array(marks, shape=(count, max(len(labels), 1))) for marks in entries)
     unlabelled = to_numpy(batch["labels"].is_null()) if "labels" in names else np.ones(count, bool)
 
+    targets = np.zeros((count, 0))
+    if "targets" in names:
+        *numbers, fits = map(to_numpy, batch["targets"].flatten())
+        targets = np.column_stack(numbers)
+        unlabelled = np.isnan(targets).all(axis=1)
+        for row in np.flatnonzero(~fits):
+            faults.setdefault(int(row), f"does not have {len(numbers)} targets, as others do")
+
     group_names, groups = [], np.zeros(count, np.int64)
     if "group" in names:
         for row in np.flatnonzero(to_numpy(batch["group"].is_null()) & ~unlabelled):
@@ -153,7 +166,7 @@ def _items(batch: Any, bags: bool, schema: Schema | None) -> Iterator[Packed | F
             yield Packed(
                 x, keys, int(width), int(column.nbytes[rows].sum()), example,
                 list(labels), applies[rows], unknown[rows], unlabelled[rows], group_names, groups[rows],
-                weights[rows], subjects[rows], ids[rows],
+                weights[rows], subjects[rows], ids[rows], targets[rows],
             )  # fmt: skip
 
 
