@@ -100,7 +100,8 @@ def read(
     features = source.metadata.feature_names
     if records := record_fields(source.df):
         features = [f"{field.name} ({type_word(field.type)})" for field in arrow_schema(StructType(records))]
-    for kind, names in (("Features", features), ("Labels", source.metadata.label_names)):
+    truth = "Targets" if source.metadata.has_targets else "Labels"
+    for kind, names in (("Features", features), (truth, source.metadata.label_names)):
         if names:
             log.info(f"{kind} ({len(names):,}): {abridged(names)}")
     return source

@@ -288,6 +288,7 @@ def _case_columns(bags: BagTable, key: Key, options: ReadOptions) -> tuple[Key, 
         bag_columns=[*metadata.bag_columns, *(names[at] for at in travelling if at in names)],
         subject_name=metadata.subject_name or names.get(subject),
         labelled=bool(chosen),
+        has_targets=isinstance(labels, TargetColumns),
         assembly=assembly,
     )
     return key, columns, metadata

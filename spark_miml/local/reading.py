@@ -100,7 +100,7 @@ def read_bags(path: str | os.PathLike[str], format: str | None = None, **options
     if not len(table):
         raise InputError(f"{path} has no rows.")
     ids = table[ID].to_pylist() if ID in table.column_names else [str(row + 1) for row in range(len(table))]
-    if settings.has_targets and (names := list(metadata.label_names or ())):
+    if metadata.has_targets and (names := list(metadata.label_names or ())):
         labels: np.ndarray | None = target_matrix(table[LABELS_COL].combine_chunks(), len(names))
     else:
         labels, names = _label_matrix(table, metadata, path)

@@ -33,8 +33,10 @@ class Errors:
         return _means(self.sums[[0, 1, 2, 3, 2, 3]])
 
     def by_label(self) -> list[dict[str, Any]]:
+        weights = self.sums[0]
+        support = (weights if np.any(weights % 1) else weights.astype(int)).tolist()
         return [
-            {"label": name, "support": float(self.sums[0, at]), **_means(self.sums[:, [at]])}
+            {"label": name, "support": support[at], **_means(self.sums[:, [at]])}
             for at, name in enumerate(self.names)
         ]
 

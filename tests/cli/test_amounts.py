@@ -112,3 +112,15 @@ def test_describe_and_explain(shop, run):
     scores = pd.read_csv("x.csv").pivot(index="instance", columns="label", values="score")
     np.testing.assert_allclose(scores, local.load_model(model).instance_scores(bags.bags[3:4])[0], atol=1e-4)
     assert Path("maps/3.png").exists()
+
+
+def test_a_table_of_bags_needs_no_flag_for_unnamed_targets(shop, run):
+    _, _, bags, _ = shop
+    y = bags.labels[:, ::-1]
+    model = local.BagRegressor(views="sums", scaling="none").fit(bags.bags, y)
+    model.save("unnamed")
+    table = {"id": bags.ids, "bag": [bag.tolist() for bag in bags.bags], "labels": [None, *y[1:].tolist()]}
+    pd.DataFrame(table).to_parquet("bags.parquet")
+    run("evaluate", "--input", "bags.parquet", "--model", "unnamed", "--json", "found.json")
+    found = json.loads(Path("found.json").read_text())
+    assert found["r2"] == pytest.approx(model.score(bags.bags[1:], y[1:]))

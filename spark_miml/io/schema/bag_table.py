@@ -51,6 +51,7 @@ class BagMetadata:
     first_index: int | None = None  # of index:value rows
     assembly: Assembly | None = None  # if the bags were gathered from rows
     labels_listed: bool = False  # `label_names` are merely those that occur, and had no columns
+    has_targets: bool = False  # the labels are numeric targets, as `TargetColumns` gives them
     filtered_on: Sequence[str] | None = None  # the columns that the filter names, if the rows have passed it
 
 

@@ -124,11 +124,7 @@ def label_columns(
     """
     marks = {class_name(mark).lower() for mark in items_of(options.unknown_label)}
     if options.has_targets:
-        first = sample.column(next(iter(chosen)))
-        count = len(chosen)
-        if is_listed := count == 1 and is_list(first.type):
-            count = pc.max(pc.list_value_length(first)).as_py() or 1
-        own = list(declared) if len(declared) == count else numbered(count) if is_listed else None
+        own = _names_within(sample, chosen, declared)
         return target_columns(header.path, sample, chosen, options, marks, own, sep)
     cells = [cell for at in chosen for cell in distinct(sample, at)]
     known = [cell for cell in cells if not is_unknown(cell, marks)]
@@ -175,6 +171,15 @@ def label_columns(
     if ticks_only:
         log.warning(f"{header.path}: the label columns hold no 0, so a blank cell is taken as 0.")
     return LabelColumns(list(chosen), names, "", ticks_only, marks, seen)
+
+
+def _names_within(sample: pa.Table, chosen: Mapping[int, str], declared: Sequence[str]) -> list[str] | None:
+    """The numeric targets of a column that lists them, or that `read_bags` made of one."""
+    (at, name), *others = chosen.items()
+    if others or not is_list(sample.column(at).type):
+        return list(declared) if not others and len(declared) == 1 and bare(name) in LABEL_NAMES else None
+    count = pc.max(pc.list_value_length(sample.column(at))).as_py() or len(declared) or 1
+    return list(declared) if len(declared) == count else numbered(count)
 
 
 def _usual_spellings(cells: pa.ChunkedArray, preferred: Sequence[str], path: str) -> dict[str, str]:

@@ -258,6 +258,7 @@ def instance_layout(
         sep=dialect.sep if dialect else ",",
         decimal=parser.numbers.decimal,
         labelled=labels is not None,
+        has_targets=isinstance(labels, TargetColumns),
         bag_columns=[*(carried[at] for at in parts), *(spare_name(names[at]) for at in of_cases)],
         subject_name=None if subject is None else carried[subject],
         assembly=assembly if header.named else None,

@@ -61,8 +61,12 @@ def merged(tables: Mapping[str, BagTable], options: ReadOptions) -> BagTable:
 
     rows = reduce(lambda before, after: before.followed_by(after), map(in_common, range(len(parts)), parts))
     declared = [part.metadata.label_names for part in parts if part.metadata.label_names]
+    has_targets = any(part.metadata.has_targets for part in parts)
+    if has_targets and len(set(map(tuple, declared))) > 1:
+        raise InputError(f"{path} differ in their targets: {listed(declared)}.")
     metadata = replace(
         first,
+        has_targets=has_targets,
         feature_names=[field.name for field in instance] if sources else first.feature_names,
         label_names=sorted(set().union(*declared)) or None,
         labelled=any(part.metadata.labelled and LABELS_COL in part.rows.schema.names for part in parts),

@@ -29,7 +29,7 @@ from spark_miml.io.schema.bag_table import (
     holds_records,
     spare_name,
 )
-from spark_miml.io.schema.cells import is_list, is_text
+from spark_miml.io.schema.cells import is_list, is_numeric, is_text
 from spark_miml.io.schema.columns import ID_NAMES, LABEL_NAMES, Header, bare
 from spark_miml.io.schema.features import RecordColumns
 from spark_miml.io.schema.instances import read_instances
@@ -147,7 +147,9 @@ def _read_bags(table: TypedTable, header: Header, bag: int, options: ReadOptions
     ):
         chosen = {at: header.names[at]}
     if options.model_has_targets and not options.labels and options.label_cols is None:
-        chosen = header.many(options.model_labels, "target_cols", lenient=True) or chosen
+        named = [at for at in map(header.find, options.model_labels) if at is not None]
+        usual = [at for at in chosen if is_numeric(getattr(schema[at].type, "value_type", schema[at].type))]
+        chosen = {at: header.names[at] for at in named or usual}
     declared = dict(table.declared)
     for at in (bag, *chosen):
         declared |= _noted(schema[at])
@@ -184,6 +186,7 @@ def _read_bags(table: TypedTable, header: Header, bag: int, options: ReadOptions
         (parser.names and sorted(parser.names)) if parser else declared.get(LABEL_NAMES_KEY),
         ID if id_at is None else header.names[id_at],
         own_columns=True,
+        has_targets=isinstance(parser, TargetColumns),
         subject_name=None if subject is None else kept.get(subject),
         first_index=declared.get(FIRST_INDEX),
         assembly=assembly,

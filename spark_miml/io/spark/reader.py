@@ -107,9 +107,9 @@ def open_tables(
         rows = _bags_where(_df(bags.rows, executor), bags.metadata, path, options.where)
         bags = replace(bags, rows=SparkFrame.of(rows))
     bags = combined(bags, path, options)
-    df, names = _df(bags.rows, executor), bags.metadata.label_names
-    if options.has_targets and names and bags.metadata.labelled:
-        df = df.withColumn(LABELS_COL, _targets(len(names)))
+    df = _df(bags.rows, executor)
+    if bags.metadata.has_targets:
+        df = df.withColumn(LABELS_COL, _targets(len(bags.metadata.label_names or ())))
     return _finish(df, bags.metadata)
 
 
