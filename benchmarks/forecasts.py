@@ -12,6 +12,7 @@ from benchmarks.events import FOLDER, plain_trees
 from benchmarks.harness import alone, run_sections, spark_session, timed
 from spark_miml import local
 from spark_miml.io import read_bags
+from spark_miml.local.reading import LabelledBags
 from spark_miml.ml import MIMLGlocal
 
 LABELS = {"cdnow": ["returns"], "retail": ["returns", "large", "cancels"]}
@@ -37,7 +38,7 @@ def recipe(name: str, cases: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(np.column_stack([part.reindex(cases.index) for part in parts]), cases.index)
 
 
-def bags_of(name: str, cases: pd.DataFrame, **options: list[str]) -> local.LabelledBags:
+def bags_of(name: str, cases: pd.DataFrame, **options: list[str]) -> LabelledBags:
     with tempfile.TemporaryDirectory() as folder:
         cases.to_parquet(f"{folder}/cases.parquet", index=False)
         return local.read_bags(FOLDER / name / "events.parquet", labels=f"{folder}/cases.parquet", **options)
