@@ -59,10 +59,11 @@ FLIGHTS = """
     model.save(f"{folder}/model")
     with spark_session(driver_memory="2g") as spark:
         rows = str(events.FOLDER / "flights/flights.parquet")
-        read_bags(spark, rows, id_col="id",
-        ignore_cols="flight_id").repartition(2).write.parquet(f"{folder}/bags") bags, model =
-        spark.read.parquet(f"{folder}/bags"), MIMLGlocalModel.load(f"{folder}/model") print([training,
-        best_time(compute_all, model.transform(bags), repeats=2) / bags.count(), float(area)])
+        bags = read_bags(spark, rows, id_col="id", ignore_cols="flight_id")
+        bags.repartition(2).write.parquet(f"{folder}/bags")
+        bags, model = spark.read.parquet(f"{folder}/bags"), MIMLGlocalModel.load(f"{folder}/model")
+        seconds = best_time(compute_all, model.transform(bags), repeats=2)
+        print([training, seconds / bags.count(), float(area)])
 """
 
 

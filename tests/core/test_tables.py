@@ -180,4 +180,4 @@ def test_a_param_that_could_not_work_is_refused(params, message):
 def test_tree_params_shape_the_trees():
     model = fit(*(bags := histories(0), ends_large(bags)), tree_params={"max_leaves": 2, "n_estimators": 10})
     (forest,) = model._model.mix.heads["statistics"].forests.values()
-    assert (len(forest.roots), len(forest.leaves)) == (10, 20)
+    assert (len(forest.roots), len(forest.leaves)) == (3 * 10, 3 * 20)  # the trees of three folds

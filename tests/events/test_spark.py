@@ -102,7 +102,7 @@ def test_numeric_bags_give_the_same_model_as_structs_and_as_arrays(spark, in_pro
     rows, found = frame(spark, 40).fillna(0), []
     for kind in ("struct", "array"):
         df = BagAssembler(inputCols=["amount", "online", "age"], outputType=kind).transform(rows)
-        found.append(probabilities(MIMLGlocal().fit(df), df))
+        found.append(probabilities(MIMLGlocal(views="distances,pooled,statistics").fit(df), df))
     assert np.array_equal(*found)
 
 

@@ -10,7 +10,8 @@ from spark_miml.experiment.plan import Plan, Protocol
 
 
 def plan(*assignments, config=None, own_splits=None):
-    given = settings.read(argparse.Namespace(config=config and str(config), set=list(assignments)))
+    params = settings.read_toml(str(config)) if config else {}
+    given = settings.read(argparse.Namespace(config=str(config), params=params, set=list(assignments)))
     return Plan.of(given, own_splits)
 
 

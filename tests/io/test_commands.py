@@ -42,7 +42,9 @@ def test_instance_scores_and_completed_labels(run, spark, format):
     if format == "csv":
         with open("out.csv", encoding="utf-8-sig") as file:
             rows = list(csv.DictReader(file))
-        cells = [[row[f"instanceScores:{name}"].split(";") for name in ("frog", "owl")] for row in rows]
+        cells = [
+            [row[f"instanceScores:{name}"].lstrip("'").split(";") for name in ("frog", "owl")] for row in rows
+        ]
         scores = [np.array(own, float).T for own in cells]
         completed = [row["completedLabels"].split("; ") for row in rows]
         chances = [[float(row[f"completedProbability:{name}"]) for name in ("frog", "owl")] for row in rows]

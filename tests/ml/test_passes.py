@@ -197,7 +197,7 @@ def test_a_fit_names_its_jobs_and_leaves_nothing_behind(spark, small, monkeypatc
     finally:
         after = context.getLocalProperty("spark.job.description")
         context.setJobDescription(None)
-    assert (seen, after) == ({"spark_miml: Calibrating probabilities"}, "mine")
+    assert (seen, after) == ({"spark_miml: Calibrating the scores"}, "mine")
     assert all(now <= then for now, then in zip(held(), before, strict=True))
 
 

@@ -67,7 +67,9 @@ class Mixer:
         return self._folds.standard_errors(self._sample, self._solve(*over)[1] - self._solve(*names)[1])
 
     def _is_unseen(self, names: Sequence[str], without: Sequence[str], standard_errors: float) -> bool:
-        is_small = self._solve(*without)[1].sum() <= (1 + MOST_UNSEEN) * self._solve(*names)[1].sum()
+        # By chance alone, one more weight can take about 4 / n off the loss of the n rows it is fitted to.
+        most = MOST_UNSEEN + 4 / len(self._sample)
+        is_small = self._solve(*without)[1].sum() <= (1 + most) * self._solve(*names)[1].sum()
         return bool(is_small and self._gain(names, without) < standard_errors)
 
     def promising(self, costs: Mapping[str, float], in_turn: bool, must_add: bool = False) -> list[str]:
