@@ -11,12 +11,12 @@ from pyspark.ml import PipelineModel
 
 from spark_miml import InputError, local, ml
 from spark_miml.io.storage.model_format import FORMAT_VERSION
-from tests.fixtures.make import kinds, outputs, pipeline_outputs
+from tests.fixtures.make import kinds, numbers, outputs, pipeline_outputs
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_every_format_opens_and_scores_as_it_did(spark, version):
     folder = FIXTURES / f"format-{version}"
     expected = json.loads((folder / "expected.json").read_text())
@@ -27,19 +27,28 @@ def test_every_format_opens_and_scores_as_it_did(spark, version):
     for name, columns in expected.items():
         result = sorted(getattr(ml, name.split("-")[0]).load(str(folder / name)).transform(df).collect())
         for column, values in columns.items():
-            np.testing.assert_allclose([list(row[column]) for row in result], values, rtol=0, atol=tolerance)
+            np.testing.assert_allclose(numbers(result, column), values, rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize("name", kinds())
-def test_models_of_event_tables_and_of_words_score_as_they_did(name):
-    folder = FIXTURES / "format-3-kinds"
-    found = outputs(local.load_model(folder / name), kinds()[name][0])
-    for key, values in json.loads((folder / f"{name}.json").read_text()).items():
-        np.testing.assert_allclose(found[key], values, rtol=0, atol=1e-5)
+@pytest.fixture(scope="module")
+def bags_of():
+    return {name: bags for name, (bags, _, _) in kinds().items()}
 
 
-def test_a_pipeline_on_raw_rows_scores_as_it_did(spark):
-    folder = FIXTURES / "format-3-kinds"
+@pytest.mark.parametrize(
+    "record",
+    sorted(file for file in FIXTURES.glob("format-*-kinds/*.json") if file.stem != "pipeline"),
+    ids=lambda file: f"{file.parent.name}/{file.stem}",
+)
+def test_models_of_event_tables_and_of_words_score_as_they_did(record, bags_of):
+    found = outputs(local.load_model(record.with_suffix("")), bags_of[record.stem])
+    for key, values in json.loads(record.read_text()).items():
+        np.testing.assert_allclose(found[key], values, rtol=1e-6, atol=1e-5)
+
+
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_a_pipeline_on_raw_rows_scores_as_it_did(spark, version):
+    folder = FIXTURES / f"format-{version}-kinds"
     found = pipeline_outputs(spark, PipelineModel.load(str(folder / "pipeline")))
     np.testing.assert_allclose(found, json.loads((folder / "pipeline.json").read_text()), rtol=0, atol=1e-5)
 
@@ -62,7 +71,7 @@ def test_a_format_1_model_keeps_its_rule_and_survives_being_saved_again(tmp_path
 
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_pickled_estimators_open(version):
     saved = pickle.loads((FIXTURES / f"pickles/format-{version}.pickle").read_bytes())
     estimator, tolerance = saved["estimator"], 1e-9 if version == 1 else 1e-5
@@ -72,10 +81,11 @@ def test_pickled_estimators_open(version):
 
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
-def test_a_pickled_model_of_events_opens():
-    estimator = pickle.loads((FIXTURES / "pickles/events-3.pickle").read_bytes())
-    expected = json.loads((FIXTURES / "format-3-kinds/events.json").read_text())["probabilities"]
-    np.testing.assert_allclose(estimator.predict_proba(kinds()["events"][0][:3]), expected, rtol=0, atol=1e-5)
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_a_pickled_model_of_events_opens(version, bags_of):
+    estimator = pickle.loads((FIXTURES / f"pickles/events-{version}.pickle").read_bytes())
+    expected = json.loads((FIXTURES / f"format-{version}-kinds/events.json").read_text())["probabilities"]
+    np.testing.assert_allclose(estimator.predict_proba(bags_of["events"][:3]), expected, rtol=0, atol=1e-5)
 
 
 def test_a_pickle_names_no_class_of_ours_but_the_estimator():

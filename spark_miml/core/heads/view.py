@@ -17,7 +17,8 @@ from spark_miml.core.state import saved
 EXP_COST = 200  # an exponential in numpy takes as long as so many multiply-adds in a kernel
 _ROWS_FOR_A_MEDIAN = 300
 
-# The multiply-adds to score one bag, by the id of the part that spends them. Heads may share a part.
+# The multiply-adds to score one bag, by the id of the part that spends them. Heads may share a part. The
+# part must outlive the costs, or another could take its id.
 Costs = dict[int, float]
 
 

@@ -65,7 +65,7 @@ class BoostedCandidate(Candidate):
 
     @property
     def scoring_costs(self) -> Costs:
-        return self._heads(self._forests)[-1].costs(self._run.shape)
+        return self._dearest.costs(self._run.shape)
 
     def grow(self) -> None:
         if not self._has_all_bags:
@@ -137,6 +137,7 @@ class BoostedCandidate(Candidate):
         self.held_out, self.dated = self._head([]).of_margins(margins[0]), None
         if stages > 1 and self._dates_help(margins):
             self.dated = self._head([]).of_margins(margins[1])
+        self._dearest = self._heads(self._forests)[-1]
 
     def _losses(self, margins: np.ndarray) -> np.ndarray:
         """Sampled bags × columns."""
