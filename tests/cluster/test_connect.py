@@ -63,6 +63,8 @@ found["union"] = refusal(lambda: model.transform(a.unionByName(b).where("id > 0"
 connect.ConnectWorkers.inline_bytes = 0  # closures now go as files
 with training_data(df.select(F.col("id").cast("string"), F.col("bag").alias("x")), True, False) as data:
     found["shares"] = data.reduce(lambda blocks: [sum(map(len, blocks))], lambda a, b: a + b, nbytes=2**40)
+    thirds = [lambda block, n=n: block.where(block.keys % 3 == n) for n in (2, 0, 5, 1)]
+    found["parts"] = data.by_part(thirds, lambda blocks: [int(key % 3) for b in blocks for key in b.keys])
 found["views"] = [table.name for table in spark.catalog.listTables()]
 print(json.dumps(found))
 """
@@ -93,6 +95,7 @@ def test_a_model_trains_tunes_saves_and_scores_over_connect(example, tmp_path):
     assert found["bad"] == "Bag '7' is empty."
     assert (len(found["shares"]), sum(found["shares"]), found["views"]) == (2, 600, [])
     assert min(found["shares"]) > 250
+    assert ([set(part) for part in found["parts"]], sum(map(len, found["parts"]))) == ([{2}, {0}, {1}], 600)
     assert "order their features differently" in found["union"]
 
     model.save(tmp_path / "model", overwrite=True)  # Spark's own names and side files are ours to replace

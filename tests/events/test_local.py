@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 from spark_miml import InputError, local
 from spark_miml.core.data import survey
 from spark_miml.core.flow import preparation
-from spark_miml.core.views import booster, tables
+from spark_miml.core.views import booster, boosting, shards
 from spark_miml.mlflow import save_model
 from tests.events.samples import bags_and_labels, is_loss
 
@@ -164,12 +164,24 @@ def test_trees_learn_from_the_bags_beyond_the_sample(view, monkeypatch):
     assert auc(fit(*bags_and_labels(300), view)) > 0.97
 
 
-def test_trees_take_a_part_of_the_bags_that_do_not_fit(monkeypatch):
+@pytest.mark.filterwarnings("error")
+def test_trees_learn_from_every_bag_though_one_task_holds_only_some(monkeypatch):
     for module in (preparation, survey):
         monkeypatch.setattr(module, "SAMPLED_BAGS", 20)
-    monkeypatch.setattr(tables, "_MOST_BYTES", 50_000)
-    with pytest.warns(UserWarning, match="Trees are fitted on at most"):
-        assert auc(fit(*bags_and_labels(600))) > 0.97
+    monkeypatch.setattr(shards, "_MOST_BYTES", 50_000)
+    seen, part = [], booster.Boosting._part
+
+    def noted(self, *arguments, **keywords):
+        seen.append(self.data.keys[self.data.weights > 0])
+        return part(self, *arguments, **keywords)
+
+    monkeypatch.setattr(booster.Boosting, "_part", noted)
+    assert auc(fit(*bags_and_labels(600))) > 0.97
+    assert max(map(len, seen)) < 300
+    assert len(np.unique(np.concatenate(seen))) == 600
+    monkeypatch.setattr(boosting, "_MOST_SHARDS", 1)
+    with pytest.warns(UserWarning, match="Trees are fitted on a random .*% of the bags"):
+        fit(*bags_and_labels(600))
 
 
 @pytest.mark.parametrize("cause", ["a", "z"])

@@ -183,6 +183,16 @@ class Dataset:
         )
         return functools.reduce(merge, [each for each in sums if each is not None])
 
+    def by_part(
+        self, parts: Sequence[Callable[[Block], Block]], function: Callable[[Iterator[Block]], R | None]
+    ) -> list[R]:
+        """Each of `parts` takes its rows from a block, and `function` gets all rows of one part in one task.
+
+        The results come in the order of `parts`, without None. Here, only one part is in memory at a time.
+        """
+        found = (function(apply_steps(self.map(part).steps, self._blocks(self.source))) for part in parts)
+        return [each for each in found if each is not None]
+
     @staticmethod
     def _blocks(items: Iterable[Block | Callable[[], list[Block]]]) -> Iterator[Block]:
         for item in items:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -173,21 +174,22 @@ class Sample:
         )
 
 
+def gathered(seed: int, count: int, blocks: Iterator[Block]) -> Sample | None:
+    """Blocks of about `count` distinct rows, as one sample."""
+    parts: list[Sample] = []
+    for block in blocks:
+        parts.append(Sample.of(block))
+        if sum(map(len, parts)) > 2 * count:  # data with many copies must not pile up
+            parts = [Sample.join(parts, seed)]
+    return Sample.join(parts, seed) if parts else None
+
+
 def fetch(data: Dataset, seed: int, count: int, nbytes: float, advice: str = "Raise the limit.") -> Sample:
     """One pass that brings all of `data` to the driver: `count` distinct rows, of `nbytes` in all."""
-
-    def gather(blocks: Iterator[Block]) -> Sample | None:
-        parts: list[Sample] = []
-        for block in blocks:
-            parts.append(Sample.of(block))
-            if sum(map(len, parts)) > 2 * count:  # data with many copies must not pile up
-                parts = [Sample.join(parts, seed)]
-        return Sample.join(parts, seed) if parts else None
-
     data.workers.limits.require(
         f"A sample of {count:,} rows", advice, driver=3 * nbytes, worker=3 * nbytes, result=nbytes
     )
-    return data.reduce(gather, lambda a, b: Sample.join([a, b], seed), nbytes)
+    return data.reduce(partial(gathered, seed, count), lambda a, b: Sample.join([a, b], seed), nbytes)
 
 
 def random_singles(bags: Bags, count: int, seed: int) -> Bags:

@@ -15,6 +15,7 @@ import numpy as np
 
 from spark_miml.core.data.bags import Bags, slices_within
 from spark_miml.core.data.blocks import Block
+from spark_miml.core.data.dataset import warn
 from spark_miml.core.data.sampling import HashSample, Sample, shuffled_order
 from spark_miml.core.data.scaling import Scaler, squared_lengths
 from spark_miml.core.data.survey import SAMPLED_BAGS
@@ -164,6 +165,8 @@ class AttentionCandidate(Candidate):
 
     def train(self) -> list[HeadFit]:
         loads, count = self._loads, max(_EPOCHS, len(self._loads))
+        if len(loads) == _MOST_LOADS and (seen := sum(map(len, loads))) < self._run.counts.labelled_rows:
+            warn(f"The attention view is fitted on {seen:,} of the bags, which is the most that it takes.")
 
         def epochs() -> Iterator[_Load]:
             for epoch in range(count):

@@ -2,11 +2,13 @@
 
 Each label is fitted once without each fold, as independent tasks that all hold the same rows. Its forest is
 the mean of those fits, which is more accurate than one more fit on all bags. Only where the folds leave some
-bags out of all training, as forward folds do, is that last fit made.
+bags out of all training, as forward folds do, is that last fit made. Bags that one task cannot hold are
+divided into shards. The folds lie in the first, each other shard gets one fit, and the forest is the mean.
 """
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -22,10 +24,13 @@ from spark_miml.core.heads.view import Costs
 from spark_miml.core.numerics.losses import Loss
 from spark_miml.core.views.boosted_head import BoostedHead, Rows, rows_of
 from spark_miml.core.views.booster import Boosting, Stage, import_problem, lightgbm_params
-from spark_miml.core.views.tables import all_rows, sampled_rows
+from spark_miml.core.views.shards import Shards
+from spark_miml.core.views.tables import sampled_rows
 
 FOLDS = 3
 USUAL_ROUNDS = 200  # for estimates of cost
+# Each shard adds its trees to the model, and to the time of scoring.
+_MOST_SHARDS, _MOST_FOREST_BYTES = 32, 2**26
 
 
 def boosted(run: Run, rows: Rows, params: Mapping[str, Any], bags: int | None = None) -> Candidate:
@@ -61,6 +66,7 @@ class BoostedCandidate(Candidate):
         if self._two_classes and not rows.per_instance:
             self._labels = self._labels[1:]
         self._sample, self._has_all_bags = run.labels[: len(data)], not run.leaves_bags_out
+        self._shards = Shards(run, partial(rows_of, rows), _bag_bytes(run, rows))
         self._try(data)
 
     @property
@@ -70,21 +76,43 @@ class BoostedCandidate(Candidate):
     def grow(self) -> None:
         if not self._has_all_bags:
             run, on_the_sample, self._has_all_bags = self._run, (self.held_out, self.dated), True
-            self._try(all_rows(run, partial(rows_of, self._rows), _bag_bytes(run, self._rows)))
+            self._try(self._shards.first())
             if run.subjects.reach_past_the_sample:
                 self.held_out, self.dated = on_the_sample
 
     def train(self) -> list[HeadFit]:
         self.grow()
         run, forests = self._run, self._forests
+        losses = [self._loss_of[label] for label in self._labels]
+        tasks = list(zip(losses, self._labels, self._offsets, self._rounds.tolist(), strict=True))
         if not run.folds.is_partition:
-            fit, losses = self._boosting.fit, [self._loss_of[label] for label in self._labels]
-            tasks = list(zip(losses, self._labels, self._offsets, self._rounds.tolist(), strict=True))
+            fit = self._boosting.fit
             with run.workers.phase("boosting", f"Boosting trees on all {len(self._boosting.data):,} bags"):
                 forests = list(run.workers.map(lambda task: fit(*task), tasks, 8 * 2**20))
+        if run.leaves_bags_out and self._shards.count > 1:
+            forests = self._with_other_shards(forests, tasks)
         heads = self._heads(forests)
         dated = None if self.dated is None else HeadFit(heads[1], self.dated)
         return [HeadFit(heads[0], self.held_out, dated=dated)] * len(run.grid)
+
+    def _with_other_shards(self, first: list[list[Forest]], tasks: Sequence[Any]) -> list[list[Forest]]:
+        """Each label's stages, as the mean over the shards. `tasks` has the arguments of each label's fit."""
+        workers, rows, params = self._run.workers, self._rows, self._params
+        room = min(_MOST_FOREST_BYTES, workers.limits.result / 2)
+        used = int(np.clip(room // len(pickle.dumps(first)), 1, min(self._shards.count, _MOST_SHARDS)))
+        self._shards.warn_if_only(used, "Trees are", "more would make the model too large")
+
+        def fit(shard: Sample) -> list[list[Forest]]:
+            boosting = Boosting(shard, rows.categorical, rows.dates, params)
+            return [boosting.fit(*task) for task in tasks]
+
+        with workers.phase("boosting", f"Boosting trees on {used} shards of the bags"):
+            shards = [first, *self._shards.others(fit, used)]
+        weights = [1 / len(shards)] * len(shards)
+        return [
+            [Forest.join(stage, weights) for stage in zip(*label, strict=True)]
+            for label in zip(*shards, strict=True)
+        ]
 
     def _try(self, data: Sample) -> None:
         """Sets the held-out scores, and the forest and the rounds of each label and stage."""

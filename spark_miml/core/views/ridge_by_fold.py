@@ -20,7 +20,8 @@ from spark_miml.core.flow.run import Run
 from spark_miml.core.heads.view import BagShape, Batch, Costs, Measure
 from spark_miml.core.numerics.linear import conjugate_gradients
 from spark_miml.core.state import saved
-from spark_miml.core.views.tables import all_rows, sampled_rows
+from spark_miml.core.views.shards import Shards
+from spark_miml.core.views.tables import sampled_rows
 
 _FOLDS = 3
 
@@ -70,10 +71,10 @@ def ridge_regression(
 class RidgeCandidate(Candidate):
     def __init__(self, run: Run, measure: Measure, bag_bytes: float, ridges: Sequence[float]) -> None:
         """The `ridges` fall, and are tried in turn until the held-out error rises."""
-        self._run, self._measure, self._bag_bytes = run, measure, bag_bytes
-        fetch = all_rows if run.leaves_bags_out and not run.subjects.reach_past_the_sample else sampled_rows
-        self._data = data = fetch(run, measure, bag_bytes)
-        self._has_all_bags = fetch is all_rows or not run.leaves_bags_out
+        self._run, self._measure, self._shards = run, measure, Shards(run, measure, bag_bytes)
+        takes_more = run.leaves_bags_out and not run.subjects.reach_past_the_sample
+        self._data = data = self._shards.first() if takes_more else sampled_rows(run, measure, bag_bytes)
+        self._has_all_bags = takes_more or not run.leaves_bags_out
         trains, judged = run.folds.masks(data, _FOLDS)
         with run.workers.phase("ridge", f"Fitting ridge regression to {measure.width:,} features"):
             lowest = np.inf
@@ -90,7 +91,9 @@ class RidgeCandidate(Candidate):
         return {id(self._measure): self._measure.cost(self._run.shape)}
 
     def train(self) -> list[HeadFit]:
-        data = self._data if self._has_all_bags else all_rows(self._run, self._measure, self._bag_bytes)
+        data = self._data if self._has_all_bags else self._shards.first()
+        if self._run.leaves_bags_out:
+            self._shards.warn_if_only(1, "Ridge regression is", "one task's memory holds no more")
         fitted = ridge_regression(data.x, data.targets, data.known / data.weights.mean(), self._ridge)
         return [HeadFit(RidgeHead(self._measure, *fitted), self.held_out)] * len(self._run.grid)
 

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from spark_miml.core.data.bags import Bags, Matrix
 from spark_miml.core.data.blocks import Block
-from spark_miml.core.data.dataset import Dataset, warn
+from spark_miml.core.data.dataset import Dataset
 from spark_miml.core.data.encoder import Encoder
-from spark_miml.core.data.hashing import mix, priorities
 from spark_miml.core.data.profile import encoder_of, take_profile
 from spark_miml.core.data.sampling import Sample, fetch
 from spark_miml.core.data.schema import schema_of_numbers
 from spark_miml.core.flow.run import Run
 
-_MOST_BYTES = 2**30  # of the rows that one task trains on
 _WIDEST_TABLE = 256  # wider arrays are taken as an embedding
 _NARROW, _MANY_BAGS = 64, 500  # for arrays: the greatest width, and the fewest bags, that `auto` tries
 _MOST_CODES = 16  # columns of a few whole numbers; more of them are pixels or counts
@@ -49,41 +46,18 @@ def sampled_rows(run: Run, rows: MakeRows, bag_bytes: float, count: int | None =
     """One pass for the rows of the sampled bags, or of the first `count` of them."""
     data = run.chosen.first(count).without_factors().select(run.raw_sampled) if count else run.raw_sampled
     count = count or len(run.chosen)
-    return _fetch(run, data, rows, count, count * (bag_bytes + _overhead(run)))
+    return fetch_rows(run, data, rows, count, count * (bag_bytes + overhead(run)))
 
 
-def all_rows(run: Run, rows: MakeRows, bag_bytes: float) -> Sample:
-    """One pass for the rows of all labelled bags, or of as many as one task can hold."""
-    counts, limits, data = run.counts, run.workers.limits, run.data.raw or run.labelled
-    room = min(_MOST_BYTES, limits.driver / 8, limits.worker / 6, 0.8 * limits.result)
-    count, nbytes = counts.labelled_rows, counts.labelled_rows * (bag_bytes + _overhead(run))
-    if nbytes > room:
-        share = room / nbytes / 2  # the other half is for the bags of rare labels
-        rare = share * counts.labelled_weight / len(counts.means) / np.maximum(counts.positives, 1e-300)
-        data = data.map(partial(_drawn, run.settings.random_state, share, rare, run.labels.keys))
-        count, nbytes = int(2 * share * count) + len(run.labels), room
-        warn(f"Trees are fitted on at most {count:,} of the bags, which is what one task's memory allows.")
-    return _fetch(run, data, rows, count, nbytes)
-
-
-def _overhead(run: Run) -> float:
+def overhead(run: Run) -> float:
     """The bytes of a bag's key, weight and targets in a Sample."""
     return 56 + 24 * len(run.counts.means)
 
 
-def _fetch(run: Run, data: Dataset, rows: MakeRows, count: int, nbytes: float) -> Sample:
-    def as_rows(block: Block) -> Block:
-        return Block.concat([piece.with_x(rows(piece.x)) for piece in block.pieces(500)])
+def as_rows(rows: MakeRows, block: Block) -> Block:
+    return Block.concat([piece.with_x(rows(piece.x)) for piece in block.pieces(500)])
 
+
+def fetch_rows(run: Run, data: Dataset, rows: MakeRows, count: int, nbytes: float) -> Sample:
     with run.workers.phase("rows", f"Gathering the rows of {count:,} bags"):
-        return fetch(data.map(as_rows), run.settings.random_state, count, nbytes)
-
-
-def _drawn(seed: int, share: float, shares_by_label: np.ndarray, sampled: np.ndarray, block: Block) -> Block:
-    """A random part of the bags, with weights that undo the draw.
-
-    The sampled bags are always kept, for their held-out scores; those that were not drawn get weight 0.
-    """
-    chances = np.minimum(np.maximum(share, ((block.y > 0) * shares_by_label).max(axis=1)), 1)
-    drawn = mix(mix(priorities(block.keys, seed))) / 2.0**64 < chances
-    return replace(block, weights=block.weights * drawn / chances).where(drawn | np.isin(block.keys, sampled))
+        return fetch(data.map(partial(as_rows, rows)), run.settings.random_state, count, nbytes)

@@ -6,9 +6,11 @@ rows travel with the blocks, and in every pass they must add up to what the firs
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 from spark_miml.core.data.blocks import Block
@@ -82,12 +84,40 @@ class SparkDataset(Dataset):
                 count = max(most, -(-count // _FAN_IN))
                 sums = sums.shuffle(count).map(lambda parts: [join(parts)])
             checksum, result = join(sums.collect())
+        self._check(checksum)
+        return result
+
+    def by_part(
+        self, parts: Sequence[Callable[[Block], Block]], function: Callable[[Iterator[Block]], R | None]
+    ) -> list[R]:
+        with self.workers.shipped((self.source.unpack, self.steps, parts, function)) as load:
+
+            def divide(items: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+                unpack, steps, takers, _ = load()
+                rows = _ChecksumFilter(unpack(items))
+                for block in apply_steps(steps, rows.blocks()):
+                    for number, take in enumerate(takers):
+                        if len(part := take(block)):
+                            yield number, (number, part)
+                yield 0, (0, rows.checksum)
+
+            def run(items: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, RowChecksum, Any]]:
+                for number, own in groupby(items, itemgetter(0)):  # a partition has one number, or no items
+                    rows = _ChecksumFilter(map(itemgetter(1), own))
+                    result = load()[-1](rows.blocks())
+                    yield number, rows.checksum, result
+
+            found = self._tasks()[0].map(divide).deal(len(parts)).map(run).collect()
+        found.sort(key=itemgetter(0))
+        self._check(found[0][1])
+        return [result for _, _, result in found if result is not None]
+
+    def _check(self, checksum: RowChecksum) -> None:
         if checksum != self.source.checksum:
             raise InputError(
                 f"The training data changed while it was read ({self.source.checksum.rows:,} rows at first, "
                 f"{checksum.rows:,} other rows later). Save or checkpoint the DataFrame, then train on that."
             )
-        return result
 
     @contextmanager
     def cached(self) -> Iterator[Self]:
