@@ -127,6 +127,32 @@ def growth() -> None:
         alone(_judge, name, count)
 
 
+def shards() -> None:
+    """ICU's `statistics` view, where a task holds all of the rows or a tenth, beside the baseline commit"""
+    snippet = """
+        import importlib, sys, time
+        from sklearn.metrics import roc_auc_score
+        from benchmarks import events
+        from spark_miml import local
+
+        importlib.import_module(f"spark_miml.core.views.{sys.argv[1]}")._MOST_BYTES = float(sys.argv[2])
+        train, test = (events.bags_of("ICU", rows) for rows in events.split("ICU"))
+        y, truth = (rows[["died"]] for rows in events.split("ICU"))
+        model = local.MIMLGlocalClassifier(views="statistics").fit(train, y)
+        start, scores = time.process_time(), model.predict_proba(test)
+        boosting, scoring = model.summary_.seconds["boosting"], time.process_time() - start
+        print([float(roc_auc_score(truth, scores)), boosting, scoring])
+    """
+    tenth = 800 * 3200  # bags, and the bytes of one
+    for what, module, room, commit in [
+        ("a tenth", "shards", tenth, None),
+        ("a tenth, the baseline", "boosting", tenth, release.BASELINE),
+        ("all", "shards", 2**30, None),
+    ]:
+        area, boosting, scoring = release.run(snippet, module, room, commit=commit)
+        print(f"{what}: AUC {area:.4f}, boosts in {boosting:.0f} s, scores in {scoring:.1f} s", flush=True)
+
+
 def by_hand() -> None:
     """The baseline release on a quarter of ICU, one-hot and standardised by the user"""
     snippet = """
@@ -257,4 +283,4 @@ def explanations() -> None:
 
 
 if __name__ == "__main__":
-    run_sections(accuracy, growth, by_hand, commands, rows, categories, maker, explanations)
+    run_sections(accuracy, growth, shards, by_hand, commands, rows, categories, maker, explanations)
