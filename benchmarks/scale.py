@@ -1,12 +1,15 @@
 """Scoring and training on Spark's local[2] with a 2 GB heap, on generated Scene-shaped bags in Parquet."""
 
+import json
 import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from benchmarks import release
+from benchmarks.events import FOLDER
 from benchmarks.harness import run_sections, spark_session, timed
+from benchmarks.replay import Replay, recording
 from benchmarks.synthetic import BagGenerator, generate_bags
 from spark_miml import local
 
@@ -71,6 +74,40 @@ def million() -> None:
         print(f"against 200,000: {large[key] / small[key]:.2f} times the {what}")
 
 
+def projected() -> None:
+    """Default training, dealt to more cores by benchmarks/replay.py: a projection with a free network"""
+    snippet = """
+        import json, sys, time
+        from benchmarks.harness import spark_session
+        from spark_miml.io import read_bags
+        from spark_miml.ml import MIMLGlocal
+
+        path, options, conf = sys.argv[1], *map(json.loads, sys.argv[2:])
+        with spark_session(driver_memory="2g", **conf) as spark:
+            df = read_bags(spark, path, **options)
+            df = df.where("not test") if options else df
+            start = time.time()
+            MIMLGlocal().fit(df)
+            print([start, time.time()])
+    """
+    flights = {"labels": str(FOLDER / "flights/labels.csv"), "label_cols": "cancelled..diverted"}
+    flights |= {"id_col": "id", "ignore_cols": "flight_id", "subject_col": "plane"}
+    for name, path, options in [
+        ("Flights", FOLDER / "flights/flights.parquet", flights),
+        ("200,000 Scene-like bags", parquet(200_000), {}),
+    ]:
+        for commit in (release.BASELINE, None):
+            with tempfile.TemporaryDirectory() as logs:
+                conf = recording(logs, 32)
+                start, end = release.run(snippet, path, json.dumps(options), json.dumps(conf), commit=commit)
+                replay = Replay.of(next(Path(logs).iterdir()), start, end)
+            times = ", ".join(f"{cores}: {replay.seconds(cores):.0f} s" for cores in (1, 2, 8, 32))
+            print(
+                f"{name}, {commit or 'today'}: {end - start:.0f} s on 2 cores; projected to {times}",
+                flush=True,
+            )
+
+
 def threads() -> None:
     """`local` on 200,000 bags with 1,000 medoids and the distances view, with one BLAS thread"""
     from threadpoolctl import threadpool_limits
@@ -85,4 +122,4 @@ def threads() -> None:
 
 
 if __name__ == "__main__":
-    run_sections(distances, defaults, million, threads)
+    run_sections(distances, defaults, million, projected, threads)

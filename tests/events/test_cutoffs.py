@@ -124,6 +124,16 @@ def test_bad_cases_are_refused_with_the_cause(events, cases, options, message):
         read_locally(**options)
 
 
+def test_cutoffs_before_all_events_are_refused(spark):
+    CASES.assign(cutoff=CASES.cutoff - pd.Timedelta(days=999)).to_parquet("cases.parquet", index=False)
+    data = read_locally()
+    with pytest.raises(InputError, match="No training bag has an event"):
+        local.MIMLGlocalClassifier().fit(data.bags, data.labels)
+    df = read_bags(spark, abspath("events.parquet"), labels=abspath("cases.parquet"), label_cols="active")
+    with pytest.raises(InputError, match="No training bag has an event"):
+        MIMLGlocal().fit(df)
+
+
 def later_events_changed(cutoff):
     later = EVENTS[EVENTS.time >= cutoff].assign(kind="gift", amount=1e4)
     return pd.concat([later, EVENTS[EVENTS.time < cutoff], later.assign(time=cutoff)])

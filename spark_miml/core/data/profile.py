@@ -27,6 +27,7 @@ _SAMPLED_ROWS = 200_000
 _MOST_CATEGORIES = 10_000  # of a column; rarer ones are pooled
 _MOST_LEVELS = 50  # a column of so few whole numbers may hold codes, so its values are listed like categories
 _EXPECTED_REPEATS = 10  # where chance would give so many repeats and there is none, values were handed out
+NO_EVENTS = "No training bag has an event. Check the ids, and any cut-offs and window."
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,10 @@ def _embedding_rows(width: int) -> int:
 def take_profile(data: Dataset, schema: Schema, seed: int) -> Profile:
     """One pass over raw bags."""
     with data.workers.phase("columns", "Looking at the columns"):
-        return data.fold(partial(Profile.of, schema, seed), Profile.merge, 24 * _SAMPLED_VALUES)
+        profile = data.fold(partial(Profile.of, schema, seed), Profile.merge, 24 * _SAMPLED_VALUES)
+    if not profile.events:
+        raise InputError(NO_EVENTS)
+    return profile
 
 
 def encoder_of(profile: Profile, schema: Schema) -> Encoder:
