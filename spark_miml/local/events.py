@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from spark_miml.core.data.bags import EMPTY
 from spark_miml.core.data.blocks import BLOCK_BYTES
 from spark_miml.core.data.form import positions_by_name
-from spark_miml.core.data.profile import NO_EVENTS
+from spark_miml.core.data.profile import require_events
 from spark_miml.core.data.raw import RawBags
 from spark_miml.core.data.schema import EMBEDDING, NUMBER, TIME, Schema, require_kind
 from spark_miml.errors import InputError
@@ -60,8 +60,7 @@ def training_events(bags: Sequence[pd.DataFrame]) -> tuple[Assembly, Schema, lis
         raise InputError(f"These bags were cut off, and have lost their column {CUTOFF!r}.")
     names = [name for name in names if name != CUTOFF or not has_cutoffs]
     pieces = list(pieces_of(bags, names, has_cutoffs, "the first bag", BLOCK_BYTES))
-    if not any(piece.sizes.any() for piece in pieces):
-        raise InputError(NO_EVENTS)
+    require_events(sum(piece.sizes.sum() for piece in pieces), has_cutoffs)
     kinds, widths = {}, {}
     for name in names:
         values = next((p.columns[name] for p in pieces if not pa.types.is_null(p.columns[name].type)), None)

@@ -81,6 +81,26 @@ def test_dates_count_within_the_training_period_and_are_not_claimed():
     assert log_loss(truth, model.predict_proba(later)) < 0.72
 
 
+def test_a_column_that_only_tells_the_date_is_not_trusted_later():
+    def weeks(seed, first):
+        random = np.random.default_rng(100 + seed)
+        week = random.integers(first, first + 24, 700)
+        bags = [
+            bag.assign(time=bag.time + 7 * DAY * n, price=n % 24 // 4 + random.random(len(bag)))
+            for bag, n in zip(histories(seed, 700, days=6), week, strict=True)
+        ]
+        wanders = random.random(700) < 0.5 + 0.4 * np.sin(week * np.pi / 8)
+        return bags, np.column_stack([wanders, ends_large(bags)])
+
+    (bags, y), (same, known), (later, truth) = weeks(0, 0), weeks(1, 0), weeks(2, 24)
+    quick = {"learning_rate": 0.25, "n_estimators": 100}
+    model = MIMLGlocalClassifier(views="statistics", tree_params=quick).fit(bags, y)
+    found = roc_auc_score(truth, model.predict_proba(later), average=None)
+    assert found[0] == 0.5 and found[1] > 0.95  # noqa: PT018
+    assert claimed(model) == pytest.approx(found.mean(), abs=0.03)
+    assert roc_auc_score(known[:, 0], model.predict_proba(same)[:, 0]) > 0.75
+
+
 def test_a_running_number_is_no_feature_but_a_count_is():
     bags, y = histories(0), np.arange(150) < 75
     starts = np.cumsum([0, *map(len, bags)])

@@ -127,10 +127,10 @@ def test_bad_cases_are_refused_with_the_cause(events, cases, options, message):
 def test_cutoffs_before_all_events_are_refused(spark):
     CASES.assign(cutoff=CASES.cutoff - pd.Timedelta(days=999)).to_parquet("cases.parquet", index=False)
     data = read_locally()
-    with pytest.raises(InputError, match="No training bag has an event"):
+    with pytest.raises(InputError, match="no bag has an event before its cut-off"):
         local.MIMLGlocalClassifier().fit(data.bags, data.labels)
     df = read_bags(spark, abspath("events.parquet"), labels=abspath("cases.parquet"), label_cols="active")
-    with pytest.raises(InputError, match="No training bag has an event"):
+    with pytest.raises(InputError, match="no bag has an event before its cut-off"):
         MIMLGlocal().fit(df)
 
 

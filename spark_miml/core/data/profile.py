@@ -27,7 +27,6 @@ _SAMPLED_ROWS = 200_000
 _MOST_CATEGORIES = 10_000  # of a column; rarer ones are pooled
 _MOST_LEVELS = 50  # a column of so few whole numbers may hold codes, so its values are listed like categories
 _EXPECTED_REPEATS = 10  # where chance would give so many repeats and there is none, values were handed out
-NO_EVENTS = "No training bag has an event. Check the ids, and any cut-offs and window."
 
 
 @dataclass(frozen=True)
@@ -116,19 +115,17 @@ def _embedding_rows(width: int) -> int:
 def take_profile(data: Dataset, schema: Schema, seed: int) -> Profile:
     """One pass over raw bags."""
     with data.workers.phase("columns", "Looking at the columns"):
-        profile = data.fold(partial(Profile.of, schema, seed), Profile.merge, 24 * _SAMPLED_VALUES)
-    if not profile.events:
-        raise InputError(NO_EVENTS)
-    return profile
+        return data.fold(partial(Profile.of, schema, seed), Profile.merge, 24 * _SAMPLED_VALUES)
+
+
+def require_events(count: float, has_cutoffs: bool) -> None:
+    if not count:
+        when = " before its cut-off" * has_cutoffs
+        raise InputError(f"There is nothing to learn from: no bag has an event{when}.")
 
 
 def encoder_of(profile: Profile, schema: Schema) -> Encoder:
-    if not profile.events:
-        raise InputError(
-            "There is nothing to learn from: no bag has an event"
-            + " before its cut-off" * bool(schema.event_time)
-            + "."
-        )
+    require_events(profile.events, bool(schema.event_time))
     count, (*columns, bag_times, owners) = len(schema.names), profile.scalars.x.T
     medians, spreads, ignored, horizon = np.zeros(count), np.ones(count), np.zeros(count, bool), 1.0
     levels, shares = [np.zeros(0)] * count, [np.zeros(0)] * count

@@ -10,6 +10,7 @@ import numpy as np
 
 from spark_miml.core.data.sampling import Sample
 from spark_miml.core.flow.candidates import HeadFit, ViewSpec
+from spark_miml.core.flow.drift import lasting_labels
 from spark_miml.core.flow.run import Run
 from spark_miml.core.glocal.training import group_count
 from spark_miml.core.heads.groups import Groups
@@ -49,9 +50,11 @@ def fit_mix(
     weights = Mixer(scores, sample, folds, loss).weights()
     used = {name: weight for name, weight in weights.items() if weight > 0}
     mix, dated_scores = Mix({name: fits[name].head for name in used}, used, run.counts.means), None
+    held_out = [mixed(scores, used), cross_mixed(tried, sample, folds, loss)]
     if folds.can_judge and any(fit.dated for fit in fits.values()):
         dated, dated_scores = _dated_mix(run, fits, sample, rows)
-        mix = replace(mix, dated=dated)
+        mix = replace(mix, dated=dated, lasting=lasting_labels(run, held_out[0], sample, rows))
+        held_out = [np.where(mix.lasting, values, mix.means) for values in held_out]
 
     # Where heads report the same fact, that of the heaviest counts.
     lightest_first = sorted(fits, key=weights.__getitem__)
@@ -64,7 +67,7 @@ def fit_mix(
     facts |= {"viewWeights": dict.fromkeys(views, 0.0) | weights, "groupNames": listed}
     return MixFit(
         mix,
-        HeldOut(sample, folds, mixed(scores, used), cross_mixed(tried, sample, folds, loss), dated_scores),
+        HeldOut(sample, folds, held_out[0], held_out[1], dated_scores),
         None if run.labelled.groups or count == 1 else run.groups(count),
         facts,
     )

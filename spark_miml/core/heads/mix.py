@@ -69,6 +69,9 @@ class Mix:
     factors: Any = 1.0  # by label; with the shifts, they make the labels' scores comparable
     shifts: Any = 0.0
     dated: Dated | None = None
+    lasting: Any = (
+        True  # by label: whether the heads count. If not, they only told the date, and `dated` does that
+    )
 
     @property
     def all_heads(self) -> list[Head]:
@@ -104,4 +107,4 @@ class Mix:
         mixed = sum(
             self.weights[name] * (head.scores(batch) - self.means) for name, head in self.heads.items()
         )
-        return (self.means + mixed) * self.factors + self.shifts
+        return (self.means + mixed * self.lasting) * self.factors + self.shifts
