@@ -46,7 +46,7 @@ class Summary:
     baselineMetrics: dict[str, float] = field(default_factory=dict)  # of guessing by the labels' frequencies
     heldOutSince: str | None = None  # where the figures are for later cases: the first cut-off among those
     scoringCost: float | None = None  # about how many multiply-adds a usual bag takes
-    numStoredBags: int | None = None  # the training bags that the model holds, whole or in part
+    numStoredBags: int | None = None  # the medoids and landmarks that are training bags
     numSubjects: int | None = None  # named; or else the clumps, and the bags that are in none
     numClumps: int | None = None  # of several sampled bags, where no subject was named
     labelCorrelations: LabelCorrelations | None = field(default=None, repr=False)

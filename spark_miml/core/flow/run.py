@@ -140,10 +140,14 @@ class Run:
         return random_instances(self._background.x, count, self.settings.random_state)
 
     def prototypes(self, scaler: Scaler, count: int) -> Bags:
-        """Up to `count` means of scaled instances, as bags of one. Views that ask for the same share them."""
+        """Up to `count` scaled instances or their means, as bags of one. Views that ask for the same share them."""
         if (id(scaler), count) not in self._prototypes:
             drawn = scaler(singletons(self.instances(ROWS_PER_CENTRE * count)))
-            self._prototypes[id(scaler), count] = singletons(centres(drawn.instances, count))
+            # Where all instances can serve, means would blur the rare kinds.
+            as_drawn = len(drawn) <= count and not self.hides_rows
+            self._prototypes[id(scaler), count] = (
+                drawn if as_drawn else singletons(centres(drawn.instances, count))
+            )
         return self._prototypes[id(scaler), count]
 
     @property
