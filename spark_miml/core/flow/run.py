@@ -60,9 +60,8 @@ class Run:
         self._sample_size, self._caches = sample_size, caches
         self._shared: dict[Callable[[Run], Any], Any] = {}
         self._prototypes: dict[tuple[int, int], Bags] = {}
-        self.halves: dict[
-            int, tuple[Measure, Measure, np.ndarray]
-        ] = {}  # a measure, its half, and which that keeps
+        # By a measure's id: the measure, its half, and the references that the half keeps.
+        self.halves: dict[int, tuple[Measure, Measure, np.ndarray]] = {}
         self._groups: dict[int, Groups] = {}
 
     @cached_property
@@ -140,7 +139,7 @@ class Run:
         return random_instances(self._background.x, count, self.settings.random_state)
 
     def prototypes(self, scaler: Scaler, count: int) -> Bags:
-        """Up to `count` scaled instances or their means, as bags of one. Views that ask for the same share them."""
+        """Up to `count` scaled instances or their means, as bags of one. Views share them."""
         if (id(scaler), count) not in self._prototypes:
             drawn = scaler(singletons(self.instances(ROWS_PER_CENTRE * count)))
             # Where all instances can serve, means would blur the rare kinds.
