@@ -3,9 +3,11 @@
 import tempfile
 import time
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pyspark.sql import functions as F
 from sklearn.metrics import log_loss, roc_auc_score
 
 from benchmarks.events import FOLDER, plain_trees
@@ -105,5 +107,36 @@ def growth() -> None:
     print(f"ratio {seconds[1] / seconds[0]:.1f}")
 
 
+def _join(folder: str) -> tuple[int, int, float]:
+    with spark_session(driver_memory="1g") as spark:
+        start = time.perf_counter()
+        bags = read_bags(spark, f"{folder}/events", labels=f"{folder}/cases", label_cols="returns")
+        count, events = bags.agg(F.count("*"), F.sum(F.size("bag"))).first()
+        return count, events, time.perf_counter() - start
+
+
+def many_cases() -> None:
+    """Five million cases in a label table, joined to ten million events with a 1 GB heap"""
+    count = 5_000_000
+    with tempfile.TemporaryDirectory() as folder:
+        with spark_session() as spark:
+            customer = F.sha2((F.col("id") % count).cast("string"), 256).alias("id")
+            day = F.lit("2024-01-01").cast("timestamp_ntz") + F.make_dt_interval(
+                (F.col("id") % 60).cast("int")
+            )
+            spark.range(2 * count).select(
+                customer, day.alias("time"), F.rand(0).alias("amount")
+            ).write.parquet(f"{folder}/events")
+            cutoff, returns = F.lit("2024-01-31").cast("timestamp_ntz"), (F.rand(1) < 0.2).cast("int")
+            spark.range(count).select(
+                customer, cutoff.alias("cutoff"), returns.alias("returns")
+            ).write.parquet(f"{folder}/cases")
+        megabytes = sum(file.stat().st_size for file in Path(folder, "cases").iterdir()) / 2**20
+        (bags, events, seconds), peak = alone(_join, folder)
+    expected = np.sum(np.arange(2 * count) % 60 < 30)
+    print(f"{megabytes:.0f} MB of cases: {bags:,} bags with {events:,} events; {expected:,} are due")
+    print(f"    {seconds:.0f} s; the driver's Python {peak:,.0f} MB")
+
+
 if __name__ == "__main__":
-    run_sections(accuracy, growth)
+    run_sections(accuracy, growth, many_cases)

@@ -5,14 +5,18 @@ and groups follow one another. A group's tasks are dealt out again, longest firs
 free first. The network costs nothing, so a projection is the best case.
 
 Record with `spark_session(**recording(folder, cores))`, where `cores` is the most that will be asked about.
+A log does not tell which of two overlapping jobs waited for what. So record views one after another, with
+`in_turn`, and let `projection` lay them side by side again.
 """
 
 import argparse
 import json
+import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -72,6 +76,30 @@ class Replay:
                 loads[loads.argmin()] += duration
             total += float(loads.max())
         return total
+
+
+Spans = list[tuple[float, float]]  # the start and the end of each of some calls that may run side by side
+
+
+def in_turn(noted: list[Spans], functions: Sequence[Callable[[], Any]]) -> list[Any]:
+    """Stands in for `Workers.side_by_side`, and notes when each function ran."""
+    results, spans = [], []
+    for function in functions:
+        start = time.time()
+        results.append(function())
+        spans.append((start, time.time()))
+    noted.append(spans)
+    return results
+
+
+def projection(log: str | Path, start: float, end: float, noted: list[Spans], cores: int) -> float:
+    """Calls that run side by side take as long as the slowest, unless their work fills the cores longer."""
+    seconds = Replay.of(log, start, end).seconds(cores)
+    for spans in filter(None, noted):
+        calls = [Replay.of(log, *span) for span in spans]
+        alone = [call.seconds(cores) for call in calls]
+        seconds += max(*alone, sum(call.seconds(1) for call in calls) / cores) - sum(alone)
+    return seconds
 
 
 def _read(log: str | Path) -> list[Task]:

@@ -3,13 +3,14 @@
 import json
 import tempfile
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from benchmarks import release
 from benchmarks.events import FOLDER
 from benchmarks.harness import run_sections, spark_session, timed
-from benchmarks.replay import Replay, recording
+from benchmarks.replay import projection, recording
 from benchmarks.synthetic import BagGenerator, generate_bags
 from spark_miml import local
 
@@ -38,7 +39,7 @@ DISTANCES = '{"numMedoids": 1000, "views": "distances"}'
 def parquet(count: int) -> str:
     path = str(Path(SCRATCH.name, str(count)))
     with spark_session(driver_memory="2g") as spark:
-        generate_bags(spark, count, BagGenerator(), max(2, count // 250_000 * 2)).write.parquet(path)
+        generate_bags(spark, count, BagGenerator(), 32).write.parquet(path)
     return path
 
 
@@ -61,12 +62,6 @@ def distances() -> None:
     against_the_baseline(DISTANCES)
 
 
-def defaults() -> None:
-    """200,000 bags with default settings"""
-    against_the_baseline("{}")
-    print(measure(200_000, "{}")["summary"])
-
-
 def million() -> None:
     """A million bags with 1,000 medoids and the distances view alone"""
     small, large = measure(200_000, DISTANCES), measure(1_000_000, DISTANCES, score=False)
@@ -74,38 +69,62 @@ def million() -> None:
         print(f"against 200,000: {large[key] / small[key]:.2f} times the {what}")
 
 
-def projected() -> None:
-    """Default training, dealt to more cores by benchmarks/replay.py: a projection with a free network"""
-    snippet = """
-        import json, sys, time
-        from benchmarks.harness import spark_session
-        from spark_miml.io import read_bags
-        from spark_miml.ml import MIMLGlocal
+# Default training, on so many real cores.
+ON_CORES = """
+    import json, os, resource, sys, time
+    from benchmarks.harness import spark_session
+    from spark_miml.io import read_bags
+    from spark_miml.ml import MIMLGlocal
+    from spark_miml.rdd.training.workers import ClassicWorkers
 
-        path, options, conf = sys.argv[1], *map(json.loads, sys.argv[2:])
-        with spark_session(driver_memory="2g", **conf) as spark:
-            df = read_bags(spark, path, **options)
-            df = df.where("not test") if options else df
-            start = time.time()
-            MIMLGlocal().fit(df)
-            print([start, time.time()])
-    """
-    flights = {"labels": str(FOLDER / "flights/labels.csv"), "label_cols": "cancelled..diverted"}
-    flights |= {"id_col": "id", "ignore_cols": "flight_id", "subject_col": "plane"}
-    for name, path, options in [
-        ("Flights", FOLDER / "flights/flights.parquet", flights),
-        ("200,000 Scene-like bags", parquet(200_000), {}),
-    ]:
-        for commit in (release.BASELINE, None):
-            with tempfile.TemporaryDirectory() as logs:
-                conf = recording(logs, 32)
-                start, end = release.run(snippet, path, json.dumps(options), json.dumps(conf), commit=commit)
-                replay = Replay.of(next(Path(logs).iterdir()), start, end)
-            times = ", ".join(f"{cores}: {replay.seconds(cores):.0f} s" for cores in (1, 2, 8, 32))
-            print(
-                f"{name}, {commit or 'today'}: {end - start:.0f} s on 2 cores; projected to {times}",
-                flush=True,
-            )
+    path, cores, (options, conf), noted = sys.argv[1], int(sys.argv[2]), json.loads(sys.argv[3]), []
+    if conf and hasattr(ClassicWorkers, "side_by_side"):
+        from benchmarks.replay import in_turn
+        ClassicWorkers.side_by_side = lambda _, functions: in_turn(noted, functions)
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    with spark_session(f"local[{cores}]", driver_memory="2g", **conf) as spark:
+        df = read_bags(spark, path, **options).where("not test") if options else spark.read.parquet(path)
+        start = time.time()
+        summary = MIMLGlocal().fit(df).summary
+        end, peak = time.time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(json.dumps([start, end, noted, peak, str(summary).splitlines()[-1]]))
+"""
+FLIGHTS = {"labels": str(FOLDER / "flights/labels.csv"), "label_cols": "cancelled..diverted"}
+FLIGHTS |= {"id_col": "id", "ignore_cols": "flight_id", "subject_col": "plane"}
+
+
+def _train(bags: int | str, commit: str | None, cores: int = 2, recorded_for: int = 0) -> None:
+    """`bags` is Flights, or a number of Scene-like bags. A recorded run is projected to other cores."""
+    path, options = (
+        (parquet(bags), {}) if isinstance(bags, int) else (FOLDER / "flights/flights.parquet", FLIGHTS)
+    )
+    with tempfile.TemporaryDirectory() as logs:
+        settings = json.dumps([options, recording(logs, recorded_for) if recorded_for else {}])
+        start, end, noted, peak, figures = release.run(ON_CORES, path, cores, settings, commit=commit)
+        print(f"{bags}, {commit or 'today'}: {end - start:.0f} s on {cores} cores, driver {peak:.0f} MB")
+        print(f"    {figures}", flush=True)
+        for log in Path(logs).iterdir():
+            times = (f"{each}: {projection(log, start, end, noted, each):.1f} s" for each in (1, 2, 8, 32))
+            print(f"    divided for {recorded_for} cores, and projected to {', '.join(times)}", flush=True)
+
+
+def projected() -> None:
+    """Default training, dealt to 32 cores by benchmarks/replay.py: a projection with a free network"""
+    for bags, commit in product(("Flights", 200_000), (release.BASELINE, None)):
+        _train(bags, commit, recorded_for=32)
+
+
+def projected_million() -> None:
+    """The same for a million bags"""
+    _train(1_000_000, None, recorded_for=32)
+
+
+def measured() -> None:
+    """Default training on two real cores; then a projection to one and two, beside a run on one"""
+    for bags, commit in product(("Flights", 200_000), (release.BASELINE, None)):
+        _train(bags, commit)
+    _train("Flights", None, recorded_for=2)
+    _train("Flights", None, cores=1)
 
 
 def threads() -> None:
@@ -122,4 +141,4 @@ def threads() -> None:
 
 
 if __name__ == "__main__":
-    run_sections(distances, defaults, million, projected, threads)
+    run_sections(distances, million, projected, projected_million, measured, threads)

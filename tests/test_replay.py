@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from benchmarks.replay import Replay
+from benchmarks.replay import Replay, projection
 
 # Stage, launch and finish. Stage 0 pauses for a second; stages 1 and 2 overlap; stage 3 follows them at once.
 TASKS = [(0, 10, 12), (0, 10, 12), (0, 13, 17), (1, 20, 26), (2, 21, 22), (2, 23, 26), (3, 26, 27)]
@@ -38,6 +38,12 @@ def test_the_whole_run(log):
 def test_a_part_of_the_run(log, start, end, driver, one_core, two_cores):
     replay = Replay.of(log, start, end)
     assert (replay.driver_seconds, replay.seconds(1), replay.seconds(2)) == (driver, one_core, two_cores)
+
+
+@pytest.mark.parametrize(("cores", "seconds"), [(1, 36), (2, 10 + 26 / 2), (32, 10 + 12)])
+def test_calls_that_ran_in_turn_are_laid_side_by_side(log, cores, seconds):
+    """Alone, on one core and on more, the first takes 10 s and 8 s, and the second 16 s and 12 s."""
+    assert projection(log, 0, 30, [[(10, 18), (18, 30)]], cores) == seconds
 
 
 def test_no_tasks_and_no_end_are_refused(log):

@@ -14,7 +14,6 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from spark_miml.core.data.bags import Bags, offsets_of
-from spark_miml.core.learners.table import LEARNERS
 from spark_miml.core.model import Model
 from spark_miml.core.outputs.decisions import best_first
 from spark_miml.core.outputs.novelty import UNUSUAL
@@ -182,26 +181,29 @@ class Output:
     doc: str
     fields: Mapping[str, str]  # the properties of ScoredBatch that it needs, with their types
     value: Callable[[Returned], Column] | None = None  # None: its one field, as a vector over the labels
-    methods: tuple[str, ...] = ()  # the entries of LEARNERS that have it; () for all
+    given_by: Callable[[str], bool] = lambda _: True  # whether an entry of LEARNERS has it
     by_default: bool = False
     flag: str = ""  # of the command `score`, which switches it on
 
 
-_CALIBRATED, _ON_BAGS = ("glocal", "vectors"), ("glocal", "regressor")
-_CLASSIFIERS = tuple(method for method in LEARNERS if method != "regressor")
+def _one_of(*methods: str) -> Callable[[str], bool]:
+    return lambda method: method in methods
+
+
+_CALIBRATED, _ON_BAGS = _one_of("glocal", "vectors"), _one_of("glocal", "regressor")
 
 # By the column's usual name, in the columns' order. The param that names a column is that name plus "Col".
 OUTPUTS = {
     "rawPrediction": Output(
         "the column of scores, in the order of the labels",
         {"scores": DOUBLES},
-        methods=_CLASSIFIERS,
+        given_by=lambda method: method != "regressor",
         by_default=True,
     ),
     "probability": Output(
         "the column of probabilities, in the order of the labels",
         {"probabilities": DOUBLES},
-        methods=_CALIBRATED,
+        given_by=_CALIBRATED,
         by_default=True,
     ),
     "prediction": Output(
@@ -254,7 +256,7 @@ OUTPUTS = {
     "completedProbability": Output(
         "a column for the probabilities given the row's known labels",
         {"completed_probabilities": DOUBLES},
-        methods=_CALIBRATED,
+        given_by=_CALIBRATED,
         flag="complete",
     ),
 }

@@ -64,7 +64,8 @@ connect.ConnectWorkers.inline_bytes = 0  # closures now go as files
 with training_data(df.select(F.col("id").cast("string"), F.col("bag").alias("x")), True, False) as data:
     found["shares"] = data.reduce(lambda blocks: [sum(map(len, blocks))], lambda a, b: a + b, nbytes=2**40)
     thirds = [lambda block, n=n: block.where(block.keys % 3 == n) for n in (2, 0, 5, 1)]
-    found["parts"] = data.by_part(thirds, lambda blocks: [int(key % 3) for b in blocks for key in b.keys])
+    with data.parted(thirds) as on_parts:
+        found["parts"] = on_parts(lambda _, blocks: [int(key % 3) for b in blocks for key in b.keys] or None)
 found["views"] = [table.name for table in spark.catalog.listTables()]
 print(json.dumps(found))
 """

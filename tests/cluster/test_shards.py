@@ -10,21 +10,24 @@ from spark_miml import local
 from tests.cluster.processes import QUICK, ROOT, SPARK_HOME, SUBMIT, conf, run
 from tests.events.samples import bags_and_labels
 
-COUNT, MOST_BYTES = 3600, 300_000
+COUNT, MOST_BYTES = 3600, 1_000_000
+LEAST_GAIN = 0.02  # these labels have no noise, so boosting would go on improving
 JOB = f"""
 import logging, threading, time
 import psutil
 from pyspark.sql import SparkSession
-from spark_miml.core.views import shards
+from spark_miml.core.views import booster, shards
 from spark_miml.ml import BagAssembler, MIMLGlocal
 from tests.events.samples import frame
 
 spark = SparkSession.builder.getOrCreate()
 tracker, shards._MOST_BYTES = spark.sparkContext.statusTracker(), {MOST_BYTES}
 
+booster._LEAST_GAIN = {LEAST_GAIN}
+
 def kill_an_executor():
     seen = set()
-    while len(seen) < 2:  # the first stage deals the bags, and the second boosts
+    while len(seen) < 4:  # the first stage deals the bags, and each later one is a step
         seen.update(tracker.getActiveStageIds())
         time.sleep(0.02)
     started_by_this_job = psutil.Process().parent().children(recursive=True)
@@ -33,7 +36,7 @@ def kill_an_executor():
 
 class AtTheShards(logging.Handler):
     def emit(self, record):
-        if "shards" in record.getMessage():
+        if record.getMessage() == "Boosting trees on {COUNT:,} bags":
             threading.Thread(target=kill_an_executor, daemon=True).start()
 
 logging.getLogger("spark_miml").addHandler(AtTheShards())
@@ -55,6 +58,7 @@ def test_a_lost_executor_changes_nothing_in_the_trees(tmp_path, monkeypatch):
     assert "Lost executor" in done.stdout + done.stderr
 
     monkeypatch.setattr("spark_miml.core.views.shards._MOST_BYTES", MOST_BYTES)
+    monkeypatch.setattr("spark_miml.core.views.booster._LEAST_GAIN", LEAST_GAIN)
     alone, (bags, y) = (
         local.MIMLGlocalClassifier(views="trees").fit(*bags_and_labels(COUNT)),
         bags_and_labels(200, 1),

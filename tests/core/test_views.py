@@ -281,12 +281,11 @@ def test_features_that_are_always_0_change_nothing():
 
 
 def test_auto_goes_on_without_a_view_that_does_not_fit_and_says_so():
-    data = replace(dataset(BAGS, Y), workers=Workers(Limits(result=60_000)))
-    with pytest.warns(UserWarning, match="view was not tried; name it in views") as said:
-        assert train("glocal", data, scaling="none", solver="gram").summary.viewWeights["distances"] == 0
-    assert any("The distances view" in str(each.message) for each in said)
+    data = replace(dataset(BAGS, Y), workers=Workers(Limits(result=150_000)))
+    with pytest.warns(UserWarning, match="The prototypes view was not tried; name it in views"):
+        assert train("glocal", data, scaling="none", solver="gram").summary.viewWeights["prototypes"] == 0
     with pytest.raises(InputError, match="maxResultSize"):
-        train("glocal", data, views="distances", scaling="none", solver="gram")
+        train("glocal", data, views="prototypes", scaling="none", solver="gram")
 
 
 def test_threads_and_a_full_cache_change_nothing():

@@ -4,10 +4,12 @@ import json
 import pickle
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from spark_miml import InputError, local
@@ -172,16 +174,38 @@ def test_trees_learn_from_every_bag_though_one_task_holds_only_some(monkeypatch)
     seen, part = [], booster.Boosting._part
 
     def noted(self, *arguments, **keywords):
-        seen.append(self.data.keys[self.data.weights > 0])
+        seen.append(self.data.keys)
         return part(self, *arguments, **keywords)
 
     monkeypatch.setattr(booster.Boosting, "_part", noted)
     assert auc(fit(*bags_and_labels(600))) > 0.97
     assert max(map(len, seen)) < 300
     assert len(np.unique(np.concatenate(seen))) == 600
-    monkeypatch.setattr(boosting, "_MOST_SHARDS", 1)
-    with pytest.warns(UserWarning, match="Trees are fitted on a random .*% of the bags"):
-        fit(*bags_and_labels(600))
+
+
+@pytest.mark.parametrize("has_cutoffs", [False, True])
+def test_trees_on_shards_give_the_frequencies_of_all_bags(monkeypatch, has_cutoffs):
+    """Shards draw a rare label's bags more often, which the leaves' values must undo."""
+    for module in (preparation, survey):
+        monkeypatch.setattr(module, "SAMPLED_BAGS", 300)
+    monkeypatch.setattr(preparation, "_FORECAST_CASES", 300)
+    monkeypatch.setattr(shards, "_MOST_BYTES", 100_000)
+    monkeypatch.setattr(booster, "_LEAST_GAIN", 1e-4)
+    random = np.random.default_rng(0)
+    kinds = random.integers(2, size=3000)
+    y = random.random(len(kinds)) < np.where(kinds, 0.3, 0.02)
+    rows = pd.DataFrame({"kind": np.where(kinds, "a", "b"), "noise": random.random(len(y))})
+    if has_cutoffs:
+        rows["cutoff"] = pd.to_datetime(random.choice(["2024-02-01", "2024-03-01", "2024-04-01"], len(y)))
+        rows["time"] = rows.cutoff - pd.Timedelta(days=3)
+    bags = [rows[at : at + 1] for at in range(len(y))]
+    steps = mock.Mock(wraps=boosting.InSteps)
+    monkeypatch.setattr(boosting, "InSteps", steps)
+    model = fit(bags, y[:, None])
+    logits = 4 * model._scores(bags)[:, 0]  # before calibration
+    assert steps.called
+    for kind in (0, 1):
+        assert expit(logits[kinds == kind]).mean() == pytest.approx(y[kinds == kind].mean(), rel=0.25)
 
 
 @pytest.mark.parametrize("cause", ["a", "z"])

@@ -2,11 +2,14 @@
 
 import os
 import pickle
+import threading
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from pyspark import TaskContext
 from pyspark.sql import functions as F
 
 from benchmarks.synthetic import BagGenerator, generate_bags
@@ -16,6 +19,7 @@ from spark_miml.io import read_bags
 from spark_miml.ml import InstanceScaler, MIMLGlocal
 from spark_miml.rdd.training.ingest import training_data
 from spark_miml.rdd.training.packing import Faults, pack
+from spark_miml.rdd.training.workers import ClassicWorkers
 from tests.samples import SCHEMA, vectors
 
 
@@ -199,6 +203,23 @@ def test_a_fit_names_its_jobs_and_leaves_nothing_behind(spark, small, monkeypatc
         context.setJobDescription(None)
     assert (seen, after) == ({"spark_miml: Calibrating the scores"}, "mine")
     assert all(now <= then for now, then in zip(held(), before, strict=True))
+
+
+def test_views_run_side_by_side_in_the_callers_job_group(spark):
+    context, workers, both = spark.sparkContext, ClassicWorkers(spark), threading.Barrier(2, timeout=60)
+    workers.limits = replace(workers.limits, driver=2**33)
+
+    def view(number):
+        both.wait()
+        return next(workers.map(lambda task: (task, TaskContext.get().getLocalProperty("mine")), [number]))
+
+    context.setLocalProperty("mine", "group")
+    try:
+        assert workers.side_by_side([lambda: view(1), lambda: view(2)]) == [(1, "group"), (2, "group")]
+    finally:
+        context.setLocalProperty("mine", None)
+    workers.limits = replace(workers.limits, driver=2**31)  # a small driver takes one at a time
+    assert workers.side_by_side([threading.get_ident] * 2) == [threading.get_ident()] * 2
 
 
 def test_a_scaler_can_replace_its_input(small):

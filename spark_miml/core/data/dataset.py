@@ -30,6 +30,9 @@ log = logging.getLogger("spark_miml")
 T = TypeVar("T")
 R = TypeVar("R")
 Step = Callable[[Iterator[Block]], Iterator[Block]]
+# One pass that gives a function each part's number and all its blocks, in one task. The results come in the
+# order of the parts, without None.
+OnParts = Callable[[Callable[[int, Iterator[Block]], Any]], list[Any]]
 
 
 def machine_memory() -> float:
@@ -91,6 +94,10 @@ class Workers:
         # Our threads take the cores, so BLAS must not start more.
         with threadpool_limits(1), ThreadPoolExecutor(self.threads) as pool:
             return iter(list(pool.map(function, tasks)))
+
+    def side_by_side(self, functions: Sequence[Callable[[], R]]) -> list[R]:
+        """Calls independent functions that start passes of their own. A cluster runs several at a time."""
+        return [function() for function in functions]
 
     def describe(self, text: str) -> None:
         """Name the work that follows, wherever the host shows such names."""
@@ -183,15 +190,19 @@ class Dataset:
         )
         return functools.reduce(merge, [each for each in sums if each is not None])
 
-    def by_part(
-        self, parts: Sequence[Callable[[Block], Block]], function: Callable[[Iterator[Block]], R | None]
-    ) -> list[R]:
-        """Each of `parts` takes its rows from a block, and `function` gets all rows of one part in one task.
+    @contextmanager
+    def parted(self, parts: Sequence[Callable[[Block], Block]]) -> Iterator[OnParts]:
+        """Each of `parts` takes its rows from every block, once for all the passes inside."""
+        with self.cached() as data:
 
-        The results come in the order of `parts`, without None. Here, only one part is in memory at a time.
-        """
-        found = (function(apply_steps(self.map(part).steps, self._blocks(self.source))) for part in parts)
-        return [each for each in found if each is not None]
+            def on_parts(function: Callable[[int, Iterator[Block]], Any]) -> list[Any]:
+                found = (
+                    function(number, filter(len, map(part, self._blocks(data.source))))
+                    for number, part in enumerate(parts)
+                )
+                return [each for each in found if each is not None]
+
+            yield on_parts
 
     @staticmethod
     def _blocks(items: Iterable[Block | Callable[[], list[Block]]]) -> Iterator[Block]:

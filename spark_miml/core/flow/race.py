@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
-from spark_miml.core.data.dataset import LimitError, warn
+from spark_miml.core.data.dataset import LimitError, T, warn
 from spark_miml.core.flow.candidates import Candidate, ViewSpec
 from spark_miml.core.flow.run import Run
 from spark_miml.core.heads.view import total_cost
@@ -23,27 +24,34 @@ def race(run: Run, views: Mapping[str, ViewSpec]) -> dict[str, Candidate]:
     candidates: dict[str, Candidate] = {}
     refusals: dict[str, LimitError] = {}
 
-    def attempt(name: str) -> None:
+    def candidate_or_refusal(name: str) -> Candidate | LimitError:
         try:
-            candidates[name] = try_view(run, name, views[name])
+            return try_view(run, name, views[name])
         except LimitError as error:
-            refusals[name] = error
+            return error
+
+    def attempt(names: Sequence[str]) -> None:
+        for name, found in for_each_view(run, names, candidate_or_refusal).items():
+            if isinstance(found, LimitError):
+                refusals[name] = found
+            else:
+                candidates[name] = found
 
     probes = {name: view.probe for name, view in suited.items() if view.probe}
     if not run.has_large_sample:  # a probe says little of a view that needs many bags, so it is a last resort
         probes = {name: probe for name, probe in probes.items() if not views[name].needs_many_bags}
-    for name in (name for name in suited if name not in probes):
-        attempt(name)
+    attempt([name for name in suited if name not in probes])
     _grow(run, candidates, views)
     going_on = list(probes)
     if candidates and probes and run.folds.can_judge:
         with run.workers.phase("views", "Probing the costly views"):
-            mixer = run.mixer(held_out(candidates) | {name: probe(run) for name, probe in probes.items()})
+            mixer = run.mixer(
+                held_out(candidates) | for_each_view(run, probes, lambda name: probes[name](run))
+            )
             # With more bags than the usual sample, few views will earn their passes, so the race is stricter.
             costs = {name: views[name].cost(run) for name in probes}
             going_on = mixer.promising(costs, run.leaves_bags_out, must_add=run.has_large_sample)
-    for name in (name for name in probes if name in going_on):
-        attempt(name)
+    attempt([name for name in probes if name in going_on])
     for name, refusal in refusals.items():
         if not candidates:
             raise refusal
@@ -92,6 +100,12 @@ def in_each_period(candidates: Mapping[str, Candidate]) -> list[dict[str, np.nda
     scores = held_out(candidates)
     dated = {name: candidate.dated for name, candidate in candidates.items() if candidate.dated is not None}
     return [scores, scores | dated] if dated else [scores]
+
+
+def for_each_view(run: Run, names: Iterable[str], function: Callable[[str], T]) -> dict[str, T]:
+    """`function` of each name, side by side."""
+    calls = {name: partial(function, name) for name in names}
+    return dict(zip(calls, run.workers.side_by_side(list(calls.values())), strict=True))
 
 
 def try_view(run: Run, name: str, view: ViewSpec) -> Candidate:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property, partial
-from typing import Any, TypeVar
+from functools import partial
+from threading import RLock
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -35,6 +36,30 @@ T = TypeVar("T")
 MOST_PROTOTYPES = 2000
 
 
+class _Memo:
+    """Values that are each computed once, also when views that run side by side ask at the same time."""
+
+    def __init__(self) -> None:
+        self._values: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, RLock] = {}
+
+    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
+        with self._locks.setdefault(key, RLock()):
+            if key not in self._values:
+                self._values[key] = compute()
+            return self._values[key]
+
+
+class _once(Generic[T]):
+    """`functools.cached_property` for a Run, kept in its memo."""
+
+    def __init__(self, method: Callable[[Run], T]) -> None:
+        self._method = method
+
+    def __get__(self, run: Run, _: type) -> T:
+        return run._memo.get(self, partial(self._method, run))
+
+
 class Run:
     """What the first steps found. Whatever costs more is computed once, when it is first asked for.
 
@@ -58,13 +83,11 @@ class Run:
         self.shape = BagShape(self.counts.bag_size, data.instance_bytes / 8)
         self.facts: dict[str, Any] = {}  # fields of the summary that hold whether or not a view is kept
         self._sample_size, self._caches = sample_size, caches
-        self._shared: dict[Callable[[Run], Any], Any] = {}
-        self._prototypes: dict[tuple[int, int], Bags] = {}
+        self._memo, self._shared = _Memo(), _Memo()
         # By a measure's id: the measure, its half, and the references that the half keeps.
         self.halves: dict[int, tuple[Measure, Measure, np.ndarray]] = {}
-        self._groups: dict[int, Groups] = {}
 
-    @cached_property
+    @_once
     def _selection(self) -> Selection:
         return select(self.data, self._sample_size)
 
@@ -93,23 +116,23 @@ class Run:
     def has_large_sample(self) -> bool:
         return len(self.chosen) > 2 * SAMPLED_BAGS
 
-    @cached_property
+    @_once
     def sampled(self) -> Dataset:
         return self._caches.enter_context(self.chosen.select(self.labelled).cached())
 
-    @cached_property
+    @_once
     def raw_sampled(self) -> Dataset:
         """`sampled`, before an event table's columns are encoded."""
         raw = self.data.raw
         return self._caches.enter_context(self.chosen.select(raw).cached()) if raw else self.sampled
 
-    @cached_property
+    @_once
     def raw_sample(self) -> Sample:
         """A part of each bag if they are large, and fewer bags if they are wide."""
         chosen = self.chosen.first(SAMPLED_BAGS) if self.has_large_sample else self.chosen
         return self.data.fetch_affordable(chosen, labelled=True, raw=True)
 
-    @cached_property
+    @_once
     def sample(self) -> Sample:
         """`raw_sample`, encoded."""
         return self.raw_sample.with_x(self.batch(self.raw_sample.x).bags)
@@ -119,7 +142,7 @@ class Run:
         """Whether the driver has every instance of every sampled bag."""
         return bool(np.maximum(self.raw_sample.x.sizes, 1).sum() == self.chosen.instances())
 
-    @cached_property
+    @_once
     def trial_sample(self) -> Sample:
         return for_trials(self.sample[:TRIAL_BAGS])
 
@@ -127,7 +150,7 @@ class Run:
         """Bags of `raw_sample`, as heads read them."""
         return Batch(bags, self.data.model_form if self.data.raw else None)
 
-    @cached_property
+    @_once
     def _background(self) -> Sample:
         """Bags from which scalings and prototypes are learned, for which unlabelled ones serve too."""
         if self.counts.labelled_rows == self.counts.rows:
@@ -140,14 +163,14 @@ class Run:
 
     def prototypes(self, scaler: Scaler, count: int) -> Bags:
         """Up to `count` scaled instances or their means, as bags of one. Views share them."""
-        if (id(scaler), count) not in self._prototypes:
+
+        def drawn_or_means() -> Bags:
             drawn = scaler(singletons(self.instances(ROWS_PER_CENTRE * count)))
             # Where all instances can serve, means would blur the rare kinds.
             as_drawn = len(drawn) <= count and not self.hides_rows
-            self._prototypes[id(scaler), count] = (
-                drawn if as_drawn else singletons(centres(drawn.instances, count))
-            )
-        return self._prototypes[id(scaler), count]
+            return drawn if as_drawn else singletons(centres(drawn.instances, count))
+
+        return self._memo.get(("prototypes", id(scaler), count), drawn_or_means)
 
     @property
     def hides_rows(self) -> bool:
@@ -161,7 +184,7 @@ class Run:
             reference = Bags(means[nearest_rows(reference.instances, means)], reference.offsets)
         return Distances(reference, self.settings.distance, holds_bags=not self.hides_rows)
 
-    @cached_property
+    @_once
     def scaling(self) -> ScalingChoice:
         name = self.settings.scaling
         if name == "auto":
@@ -198,14 +221,11 @@ class Run:
         return Mixer(scores, self.folds.judged_only(self.labels[:rows]), self.folds, self.objective.loss)
 
     def groups(self, count: int) -> Groups:
-        if count not in self._groups:
-            self._groups[count] = Groups(
-                View(
-                    self.scaler,
-                    self.distances_to(central_bags(self.sample, self.scaler, count, self.settings)),
-                )
-            )
-        return self._groups[count]
+        def found() -> Groups:
+            central = central_bags(self.sample, self.scaler, count, self.settings)
+            return Groups(View(self.scaler, self.distances_to(central)))
+
+        return self._memo.get(("groups", count), found)
 
     def grouped(self, data: Dataset, count: int) -> Dataset:
         """With each bag in one of so many groups, unless the user gave the groups."""
@@ -213,12 +233,10 @@ class Run:
 
     def shared(self, function: Callable[[Run], T]) -> T:
         """`function` of this run, computed once for all the views that ask."""
-        if function not in self._shared:
-            self._shared[function] = function(self)
-        return self._shared[function]
+        return self._shared.get(function, partial(function, self))
 
     def forget_shared(self) -> None:
-        self._shared.clear()
+        self._shared = _Memo()
 
     def model(self, scorer: Scorer, facts: dict[str, Any]) -> Model:
         """`facts` are further fields of the summary."""

@@ -10,7 +10,7 @@ from spark_miml.core.flow.candidates import ViewSpec
 from spark_miml.core.flow.explainers import with_explainers
 from spark_miml.core.flow.mixing import MixFit, fit_mix
 from spark_miml.core.flow.pruning import pruned
-from spark_miml.core.flow.race import held_out, race, try_view, winners
+from spark_miml.core.flow.race import for_each_view, held_out, race, try_view, winners
 from spark_miml.core.flow.retraining import checked_for_chance
 from spark_miml.core.flow.run import Run
 from spark_miml.core.model import Model
@@ -33,7 +33,7 @@ def fit_mixes(run: Run, views: Mapping[str, ViewSpec], automatic: bool) -> list[
     if automatic:
         candidates = race(run, views)
     else:
-        candidates = {name: try_view(run, name, view) for name, view in views.items()}
+        candidates = for_each_view(run, views, lambda name: try_view(run, name, views[name]))
     run.forget_shared()
     tried = held_out(candidates)
     if automatic and run.folds.can_judge:
@@ -43,7 +43,7 @@ def fit_mixes(run: Run, views: Mapping[str, ViewSpec], automatic: bool) -> list[
         tried = {name: scores for name, scores in tried.items() if name in kept or name not in candidates}
         candidates = kept
     # A candidate is let go as soon as it is trained, since it holds the sample's features.
-    heads = {name: candidates.pop(name).train() for name in list(candidates)}
+    heads = for_each_view(run, candidates, lambda name: candidates.pop(name).train())
     return [
         fit_mix(run, {name: fits[at] for name, fits in heads.items()}, tried, views, settings)
         for at, settings in enumerate(run.grid)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import lsq_linear
 from scipy.special import expit, logit
+
+_NEWTON_STEPS = 100  # at most; ten are usual
 
 
 class Loss(Protocol):
@@ -120,15 +122,27 @@ def non_negative_fit(
     """The w that minimises the mean loss of offset + w @ x plus penalty · ‖w‖²/2, and each entry's loss.
 
     `x` is a few features × entries, and `shares` weighs the entries. Only the last `free` weights may be
-    negative.
+    negative. This is Newton's method, each of whose steps is a bounded least-squares problem.
     """
 
     def objective(w: np.ndarray) -> tuple[float, np.ndarray]:
-        margins = offset + w @ x
-        value = shares @ loss.values(margins, targets) + penalty / 2 * w @ w
-        return value, x @ (shares * loss.derivatives(margins, targets)[0]) + penalty * w
+        losses = loss.values(offset + w @ x, targets)
+        return shares @ losses + penalty / 2 * w @ w, losses
 
-    bounds = [(0, None)] * (len(x) - free) + [(None, None)] * free
-    options = {"ftol": 1e-15, "gtol": 1e-10}
-    w = minimize(objective, np.zeros(len(x)), jac=True, bounds=bounds, options=options).x
-    return w, loss.values(offset + w @ x, targets)
+    w, lowest = np.zeros(len(x)), np.where(np.arange(len(x)) < len(x) - free, 0, -np.inf)
+    value, losses = objective(w)
+    for _ in range(_NEWTON_STEPS):
+        first, second = loss.derivatives(offset + w @ x, targets)
+        gradient, hessian = x @ (shares * first) + penalty * w, (x * (shares * second)) @ x.T
+        hessian += np.diag(
+            penalty + 1e-12 * (1 + np.diag(hessian))
+        )  # so that equal features leave it regular
+        root = np.linalg.cholesky(hessian)
+        step = lsq_linear(root.T, -np.linalg.solve(root, gradient), (lowest - w, np.inf), "bvls", 1e-14).x
+        is_last = -gradient @ step < 1e-12
+        while (found := objective(w + step))[0] > value and -gradient @ step >= 1e-12:
+            step /= 2
+        w, (value, losses) = np.maximum(w + step, lowest), found
+        if is_last:
+            break
+    return w, losses

@@ -1,22 +1,25 @@
 """The `attention` view: features of the instances that are learned, with the labels, by a small network.
 
-The driver trains it on one *load* at a time: as many bags as its memory allows, in the order of their hashes.
-The trial takes the first load, without the sampled bags and their subjects, and so gives held-out scores.
-If the view is kept, another network is trained on all loads, and the head averages them all.
+A task trains on one *load*: as many bags as its memory allows. The trial takes the first load, without the
+sampled bags and their subjects, and so gives held-out scores. If the view is kept, another network is trained
+on all bags, and the head averages them all. Where that takes several loads, each improves its own copy of the
+network for an epoch, and the mean of the copies goes on (model averaging).
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
 from spark_miml.core.data.bags import Bags, slices_within
 from spark_miml.core.data.blocks import Block
-from spark_miml.core.data.dataset import warn
-from spark_miml.core.data.sampling import HashSample, Sample, shuffled_order
+from spark_miml.core.data.hashing import generator, mix, priorities
+from spark_miml.core.data.sampling import HashSample, Sample, gathered, shuffled_order, thinned
 from spark_miml.core.data.scaling import Scaler, squared_lengths
 from spark_miml.core.data.survey import SAMPLED_BAGS
 from spark_miml.core.flow.candidates import Candidate, HeadFit, ViewSpec
@@ -27,7 +30,7 @@ from spark_miml.core.state import saved
 from spark_miml.core.views.network import HEADS, Network, Trainer
 
 _LOAD_BYTES, _LOAD_BAGS = 2**29, 2**15
-_MOST_LOADS = 16
+_LOADS_AT_ONCE = 32  # whose networks are averaged. More take turns
 _EPOCHS, _FEWEST_STEPS = 6, 150
 _BATCH_BAGS, _BATCH_INSTANCES = 128, 2**13
 _UNITS_PER_FEATURE, _BAGS_PER_UNIT, _FEWEST_UNITS, _MOST_UNITS = 8, 8, 64, 1024
@@ -74,49 +77,114 @@ class _Load:
     positives: np.ndarray
     known: np.ndarray
 
-    def __getitem__(self, rows: np.ndarray) -> _Load:
-        return _Load(self.bags[rows], self.positives[rows], self.known[rows])
-
-    def batches(self, random: np.random.Generator) -> list[np.ndarray]:
-        order = random.permutation(len(self.bags))
+    def batches(self, rows: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
+        order = rows[random.permutation(len(rows))]
         costs = np.maximum(self.bags.sizes[order] / _BATCH_INSTANCES, 1 / _BATCH_BAGS)
-        return [order[rows] for rows in slices_within(costs, 1)]
+        return [order[part] for part in slices_within(costs, 1)]
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """What a task needs to train. The network reads (scaled instance - centre) · factor."""
+
+    scaler: Scaler
+    centre: np.ndarray
+    factor: float
+    varying: np.ndarray
+    units: int
+    log_odds: np.ndarray
+    seed: int
+
+    def load(self, fetched: Sample) -> _Load:
+        parts = []
+        for rows in slices_within(fetched.x.sizes, _BATCH_INSTANCES):
+            bags = fetched.x[rows]
+            # In an order of their own, so that the user's order does not decide which instances a step sees.
+            x = self.scaler(Bags(bags.instances[shuffled_order(bags)], bags.offsets)).instances
+            x = (x if bags.is_sparse else x - self.centre) * self.factor
+            parts.append(Bags(x.astype(np.float32), bags.offsets))
+        unit = _BATCH_BAGS * fetched.weights.mean()
+        weights = (values[:, self.varying] / unit for values in (fetched.positives, fetched.known))
+        return _Load(Bags.concat(parts), *(values.astype(np.float32) for values in weights))
+
+    def start(self, random: np.random.Generator) -> Network:
+        return Network.start(len(self.centre), self.units, self.log_odds, random)
+
+    def trained(self, load: _Load, task: tuple[int, np.ndarray]) -> Network:
+        """A new network. `task` has its number, and the bags of the load that it learns from."""
+        number, rows = task
+        random = generator(self.seed, number)
+        trainer = Trainer(self.start(random), random)
+        for epoch in range(_EPOCHS):
+            _train_epoch(trainer, load, rows, random, epoch, _EPOCHS)
+        return trainer.network
+
+    def improved(
+        self, network: Network, turn: int, turns: int, loads: range, number: int, blocks: Iterator[Block]
+    ) -> Network | None:
+        """A copy of the network after an epoch on the load of this `number`, if that is among the `loads`."""
+        fetched = gathered(self.seed, _LOAD_BAGS, blocks) if number in loads else None
+        if fetched is None:
+            return None
+        random = generator(self.seed, turn, number)
+        trainer = Trainer(deepcopy(network), random)
+        _train_epoch(trainer, self.load(fetched), np.arange(len(fetched)), random, turn, turns)
+        return trainer.network
+
+
+def _train_epoch(
+    trainer: Trainer, load: _Load, rows: np.ndarray, random: np.random.Generator, epoch: int, epochs: int
+) -> None:
+    """Few bags are repeated."""
+    batches: list[np.ndarray] = []
+    while len(rows) and len(batches) * epochs < _FEWEST_STEPS:
+        batches += load.batches(rows, random)
+    for step, chosen in enumerate(batches):
+        progress = (epoch + (step + 0.5) / len(batches)) / epochs
+        trainer.step(load.bags[chosen], load.positives[chosen], load.known[chosen], progress)
 
 
 class AttentionCandidate(Candidate):
     """Costs three passes and, if it is kept and one load leaves bags out, one more for each epoch."""
 
     def __init__(self, run: Run) -> None:
-        self._run, counts = run, run.counts
-        self._loads = _loads(run)
-        self._units = _units(run, sum(map(len, self._loads)))
-        nbytes = 4 * self._units * (run.labelled.width + len(counts.varying))
+        self._run, counts, seed = run, run.counts, run.settings.random_state
+        # A load has no fewer bags than the sample, so large bags give up instances to fit.
+        size = max(_bags_in_a_load(run), len(run.sample))
+        drawn = run.labelled.fold(
+            lambda block: HashSample.of(block, seed, size + 1), HashSample.merge, 16 * size
+        )
+        self._loads = 1 if len(drawn) <= size else -(-counts.labelled_rows // size)
+        units = _units(run, len(drawn) if self._loads == 1 else counts.labelled_rows)
+        self._nbytes = nbytes = 4 * units * (run.labelled.width + len(counts.varying))
+        copies = max(_FOLDS, min(self._loads, _LOADS_AT_ONCE))
         run.workers.limits.require(
             f"The attention view on {run.labelled.width:,} features",
             "Leave it out of views, or raise the limit.",
-            driver=(2 * _FOLDS + 8) * nbytes, worker=2 * (_FOLDS + 1) * nbytes,
+            driver=(2 * copies + 8) * nbytes, worker=2 * (_FOLDS + 1) * nbytes, result=copies * nbytes,
         )  # fmt: skip
         x = run.scaler(run.sample.x).instances
-        self._centre = np.zeros(x.shape[1]) if _is_sparse(run) else x.mean(axis=0, dtype=np.float64)
-        variance = squared_lengths(x if _is_sparse(run) else x - self._centre).mean() / x.shape[1]
-        self._factor = 1 / (np.sqrt(variance) or 1)
+        centre = np.zeros(x.shape[1]) if _is_sparse(run) else x.mean(axis=0, dtype=np.float64)
+        spread = np.sqrt(squared_lengths(x if _is_sparse(run) else x - centre).mean() / x.shape[1])
+        log_odds = np.log(counts.positives[counts.varying] / counts.negatives[counts.varying])
+        self._recipe = _Recipe(run.scaler, centre, 1 / (spread or 1), counts.varying, units, log_odds, seed)
         self._head = AttentionHead(run.scaler, {}, counts.varying, counts.means)
         with run.workers.phase("attention", "Training an attention network without the held-out bags"):
-            self.held_out = self._head.of_logits(self._try())
+            self.held_out = self._head.of_logits(self._try(drawn.first(size)))
 
     @property
     def scoring_costs(self) -> Costs:
         return self._head.costs(self._run.shape)
 
-    def _try(self) -> np.ndarray:
+    def _try(self, first: HashSample) -> np.ndarray:
         """The sample's held-out logits. The networks that gave them join the head."""
         run, folds = self._run, self._run.folds
-        fetched = self._fetch(self._loads[0])
-        self._first, training_rows = self._load(fetched), _training_rows(run, fetched)
+        self._most_instances = first.within(_load_bytes(run) / run.data.instance_bytes, len(first), 1)[1]
+        fetched = run.data.fetch_bags(first, labelled=True, most_instances=self._most_instances)
+        self._first, training_rows = self._recipe.load(fetched), _training_rows(run, fetched)
         del fetched
-        for rows in training_rows:
-            self._add_network([self._first[rows]] * _EPOCHS)
-        scaler, networks, units = self._head.scaler, list(self._head.networks.values()), self._units
+        self._train_on_the_first(training_rows)
+        scaler, networks, units = self._head.scaler, list(self._head.networks.values()), self._recipe.units
 
         def scored(blocks: Iterator[Block]) -> Iterator[Block]:
             for block in blocks:
@@ -127,55 +195,41 @@ class AttentionCandidate(Candidate):
 
         return run.gather(run.sampled.through(scored), len(self._head.varying)).x
 
-    def _fetch(self, chosen: HashSample) -> Sample:
-        surveyed = self._run.data
-        most = chosen.within(_load_bytes(self._run) / surveyed.instance_bytes, len(chosen), 1)[1]
-        return surveyed.fetch_bags(chosen, labelled=True, most_instances=most)
+    def _train_on_the_first(self, training_rows: list[np.ndarray]) -> None:
+        tasks = list(enumerate(training_rows, len(self._head.networks)))
+        for network in self._run.workers.map(partial(self._recipe.trained, self._first), tasks, self._nbytes):
+            self._add(network)
 
-    def _load(self, fetched: Sample) -> _Load:
-        parts = []
-        for rows in slices_within(fetched.x.sizes, _BATCH_INSTANCES):
-            bags = fetched.x[rows]
-            # In an order of their own, so that the user's order does not decide which instances a step sees.
-            x = self._head.scaler(Bags(bags.instances[shuffled_order(bags)], bags.offsets)).instances
-            x = (x if bags.is_sparse else x - self._centre) * self._factor
-            parts.append(Bags(x.astype(np.float32), bags.offsets))
-        unit, varying = _BATCH_BAGS * fetched.weights.mean(), self._head.varying
-        weights = (
-            (values[:, varying] / unit).astype(np.float32) for values in (fetched.positives, fetched.known)
-        )
-        return _Load(Bags.concat(parts), *weights)
+    def _train_on_all_loads(self) -> None:
+        run, recipe, count = self._run, self._recipe, self._loads
+        groups = [range(first, first + _LOADS_AT_ONCE) for first in range(0, count, _LOADS_AT_ONCE)]
+        turns, most = groups * _EPOCHS, self._most_instances
+        network = recipe.start(generator(recipe.seed, len(self._head.networks)))
+        data = run.labelled.map(lambda block: block.with_x(thinned(block.x, most)))
+        with data.parted(
+            [partial(_in_load, recipe.seed, count, number) for number in range(count)]
+        ) as on_loads:
+            for turn, loads in enumerate(turns):
+                run.workers.progress(f"Training an attention network, step {turn + 1} of {len(turns)}")
+                copies = on_loads(partial(recipe.improved, network, turn, len(turns), loads))
+                network = Network.mean(copies) if copies else network
+        self._add(network)
 
-    def _add_network(self, epochs: Iterable[_Load], count: int = _EPOCHS) -> None:
-        """Trains on each of `count` loads in turn. A small one is repeated."""
-        run, networks = self._run, self._head.networks
-        random = np.random.default_rng([run.settings.random_state % 2**64, len(networks)])
-        counts, varying = run.counts, self._head.varying
-        log_odds = np.log(counts.positives[varying] / counts.negatives[varying])
-        trainer = Trainer(Network.start(len(self._centre), self._units, log_odds, random), random)
-        for epoch, load in enumerate(epochs):
-            run.workers.progress(f"Training an attention network, epoch {epoch + 1} of {count}")
-            batches: list[np.ndarray] = []
-            while len(load.bags) and len(batches) * count < _FEWEST_STEPS:
-                batches += load.batches(random)
-            for step, rows in enumerate(batches):
-                batch, progress = load[rows], (epoch + (step + 0.5) / len(batches)) / count
-                trainer.step(batch.bags, batch.positives, batch.known, progress)
-        networks[str(len(networks))] = trainer.network.for_unscaled(self._centre, self._factor)
+    def _add(self, network: Network) -> None:
+        networks = self._head.networks
+        networks[str(len(networks))] = network.for_unscaled(self._recipe.centre, self._recipe.factor)
 
     def train(self) -> list[HeadFit]:
-        loads, count = self._loads, max(_EPOCHS, len(self._loads))
-        if len(loads) == _MOST_LOADS and (seen := sum(map(len, loads))) < self._run.counts.labelled_rows:
-            warn(f"The attention view is fitted on {seen:,} of the bags, which is the most that it takes.")
-
-        def epochs() -> Iterator[_Load]:
-            for epoch in range(count):
-                at = epoch % len(loads)
-                yield self._load(self._fetch(loads[at])) if at else self._first
-
         with self._run.workers.phase("attention", "Training an attention network on all bags"):
-            self._add_network(epochs(), count)
+            if self._loads == 1:
+                self._train_on_the_first([np.arange(len(self._first.bags))])
+            else:
+                self._train_on_all_loads()
         return [HeadFit(self._head, self.held_out)] * len(self._run.grid)
+
+
+def _in_load(seed: int, count: int, number: int, block: Block) -> Block:
+    return block.where(mix(priorities(block.keys, seed)) % np.uint64(count) == number)
 
 
 def _is_sparse(run: Run) -> bool:
@@ -213,17 +267,6 @@ def _bags_in_a_load(run: Run) -> int:
     """Whole ones, with their labels."""
     instances = run.counts.bag_size * run.data.instance_bytes
     return int(min(_LOAD_BAGS, _load_bytes(run) / (instances + 24 * len(run.labelled.labels))))
-
-
-def _loads(run: Run) -> list[HashSample]:
-    """One pass. A load has no fewer bags than the sample, so large bags give up instances to fit."""
-    size, seed = max(_bags_in_a_load(run), len(run.sample)), run.settings.random_state
-    most = size * _MOST_LOADS
-    bags = run.labelled.fold(lambda block: HashSample.of(block, seed, most), HashSample.merge, 16 * most)
-    return [
-        replace(bags, priorities=bags.priorities[rows], sizes=bags.sizes[rows])
-        for rows in slices_within(np.ones(len(bags)), size)
-    ]
 
 
 def _cost(run: Run) -> float:

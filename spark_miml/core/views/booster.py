@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,8 @@ from spark_miml.core.numerics.losses import Loss
 from spark_miml.core.views.boosted_head import soft_maximum
 from spark_miml.errors import InputError, suggestion
 
-_PATIENCE = 3.0  # rounds without a better held-out loss, times the learning rate
+FOLDS = 3
+PATIENCE = 3.0  # rounds without a better held-out loss, times the learning rate
 _STRIDE = 0.25  # rounds between two looks at that loss, times the learning rate
 _LEAST_GAIN = 1e-5  # in the mean held-out loss, for a look to count as better
 _BINNED_ROWS = 100_000
@@ -56,6 +57,10 @@ _RESERVED |= {
 }
 
 
+def is_better(loss: float, lowest: float) -> bool:
+    return loss < lowest - _LEAST_GAIN
+
+
 def import_problem(_: int = 0) -> str:
     """Why LightGBM cannot be used in this process; empty if it can."""
     try:
@@ -69,6 +74,8 @@ def import_problem(_: int = 0) -> str:
 
 def lightgbm_params(own: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """A view's `own` params, under those that the user has `given` by any of LightGBM's names."""
+    if not given:  # the driver then never imports LightGBM, which takes seconds
+        return {**_PARAMS, **own, **_FIXED}
     from lightgbm.basic import Dataset, LightGBMError, _ConfigAliases
 
     names = {
@@ -83,11 +90,19 @@ def lightgbm_params(own: Mapping[str, Any], given: Mapping[str, Any]) -> dict[st
             raise InputError(f"treeParams cannot set {alias!r}, since training depends on it.")
     params = {**_PARAMS, **own, **{names[alias]: value for alias, value in given.items()}, **_FIXED}
     try:
-        if given:  # it checks values as it builds a data set, and here the driver can say so
-            Dataset(np.eye(2), params=params).construct()
+        # It checks values as it builds a data set, and here the driver can say so.
+        Dataset(np.eye(2), params=params).construct()
     except LightGBMError as error:
         raise InputError(f"LightGBM refuses treeParams: {str(error).partition(' at /')[0].strip()}") from None
     return params
+
+
+class Target(NamedTuple):
+    """What one forest is to learn."""
+
+    loss: Loss
+    label: int
+    offset: float  # a row's score before any tree
 
 
 @dataclass(frozen=True)
@@ -112,6 +127,11 @@ class Boosting:
     def stride(self) -> int:
         return max(round(_STRIDE / self.params["learning_rate"]), 1)
 
+    @property
+    def stages(self) -> list[bool]:
+        """Whether each reads the dates."""
+        return [False, True] if self.dates else [False]
+
     @cached_property
     def _binned(self) -> Any:
         """None if no feature varies."""
@@ -128,18 +148,13 @@ class Boosting:
         return lightgbm.Dataset(x, reference=bins, **options).construct()
 
     def try_fold(
-        self,
-        loss: Loss,
-        label: int,
-        offset: float,
-        trains: np.ndarray,
-        judged: np.ndarray,
-        sampled: np.ndarray,
+        self, target: Target, trains: np.ndarray, judged: np.ndarray, sampled: np.ndarray
     ) -> list[Stage]:
         """Boosts on the bags of `trains`, in each stage until the loss on those of `judged` stops falling."""
+        loss, label, offset = target
         fitted, held = self._part(label, offset, trains), self._part(label, offset, judged, all_bags=True)
-        stages, patience = [], _PATIENCE / self.params["learning_rate"] / self.stride
-        for dated in (False, True)[: 1 + bool(self.dates)]:
+        stages, patience = [], PATIENCE / self.params["learning_rate"] / self.stride
+        for dated in self.stages:
             best, lowest, margins, scores = 0, np.inf, [], (fitted.start, held.start)
             booster = self._booster(fitted, dated, held) if len(held.targets) else None
             for look in range(self.params["num_iterations"] // self.stride + 1):
@@ -151,7 +166,7 @@ class Boosting:
                 found = soft_maximum(held.bags, now)[0]
                 margins.append(found[sampled[judged]])
                 value = held.weights @ loss.values(found, held.targets) / max(held.weights.sum(), 1e-300)
-                if value < lowest - _LEAST_GAIN:
+                if is_better(value, lowest):
                     best, lowest = look, value
                     if look and booster and self.dates:
                         scores = fitted.start + _scores(booster.eval_train), now
@@ -159,8 +174,9 @@ class Boosting:
             fitted.start, held.start = scores
         return stages
 
-    def fit(self, loss: Loss, label: int, offset: float, rounds: Sequence[int]) -> list[Forest]:
+    def fit(self, target: Target, rounds: Sequence[int]) -> list[Forest]:
         """Each stage's trees, on all bags."""
+        loss, label, offset = target
         part, forests = self._part(label, offset, np.ones(len(self.data), bool)), []
         for dated, count in enumerate(rounds):
             if booster := self._booster(part, bool(dated)) if count else None:
@@ -169,7 +185,18 @@ class Boosting:
             forests.append(_forest(booster, count))
         return forests
 
-    def _part(self, label: int, offset: float, mask: np.ndarray, all_bags: bool = False) -> _Part:
+    def one_tree(
+        self, target: Target, scores: np.ndarray, trains: np.ndarray, dated: bool, seed: int
+    ) -> Forest:
+        """The next tree on the bags of `trains`, for rows that have these scores already."""
+        part = self._part(target.label, scores, trains)
+        if booster := self._booster(part, dated, seed=seed):
+            part.boost(booster, target.loss, 1)
+        return _forest(booster, 1)
+
+    def _part(
+        self, label: int, scores: np.ndarray | float, mask: np.ndarray, all_bags: bool = False
+    ) -> _Part:
         data = self.data
         weights = data.known[:, label] / data.weights.mean()
         bags = np.flatnonzero(mask & ((weights > 0) | all_bags))
@@ -177,15 +204,15 @@ class Boosting:
         binned = self._binned
         if binned is not None and len(rows) < data.x.offsets[-1]:
             binned = binned.subset(rows).construct() if len(rows) else None
-        start = np.full(len(rows), offset)
+        start = np.broadcast_to(scores, data.x.offsets[-1])[rows]
         return _Part(binned, Bags(None, offsets), data.targets[bags, label], weights[bags], start)
 
-    def _booster(self, fitted: _Part, dated: bool, held: _Part | None = None) -> Any:
+    def _booster(self, fitted: _Part, dated: bool, held: _Part | None = None, **changes: Any) -> Any:
         import lightgbm
 
         if fitted.binned is None:
             return None
-        params = dict(self.params)
+        params = {**self.params, **changes}
         if dated:  # random thresholds would seldom hit the day on which something changed
             params["extra_trees"] = False
         elif self.dates:
@@ -205,17 +232,20 @@ class _Part:
     start: np.ndarray  # the rows' scores before the present stage
 
     def boost(self, booster: Any, loss: Loss, rounds: int) -> None:
-        sizes = self.bags.sizes
-
         def derivatives(scores: np.ndarray, _: Any) -> list[np.ndarray]:
-            margins, shares = soft_maximum(self.bags, self.start + scores)
-            by_bag = [self.weights * each for each in loss.derivatives(margins, self.targets)]
-            return (
-                by_bag if len(scores) == len(sizes) else [np.repeat(each, sizes) * shares for each in by_bag]
-            )
+            return row_derivatives(loss, self.bags, self.start + scores, self.targets, self.weights)
 
         for _ in range(rounds):
             booster.update(fobj=derivatives)
+
+
+def row_derivatives(
+    loss: Loss, bags: Bags, scores: np.ndarray, targets: np.ndarray, weights: np.ndarray
+) -> list[np.ndarray]:
+    """The first and the second, by each row's score."""
+    margins, shares = soft_maximum(bags, scores)
+    by_bag = [weights * each for each in loss.derivatives(margins, targets)]
+    return by_bag if len(scores) == len(bags) else [np.repeat(each, bags.sizes) * shares for each in by_bag]
 
 
 def _forest(booster: Any, rounds: int) -> Forest:

@@ -2,15 +2,16 @@
 
 Each label is fitted once without each fold, as independent tasks that all hold the same rows. Its forest is
 the mean of those fits, which is more accurate than one more fit on all bags. Only where the folds leave some
-bags out of all training, as forward folds do, is that last fit made. Bags that one task cannot hold are
-divided into shards. The folds lie in the first, each other shard gets one fit, and the forest is the mean.
+bags out of all training, as forward folds do, is that last fit made. Rows that are too many for one task are
+divided into shards, and boosting_in_steps.py makes the same fits on those.
 """
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -23,14 +24,13 @@ from spark_miml.core.forest import Forest
 from spark_miml.core.heads.view import Costs
 from spark_miml.core.numerics.losses import Loss
 from spark_miml.core.views.boosted_head import BoostedHead, Rows, rows_of
-from spark_miml.core.views.booster import Boosting, Stage, import_problem, lightgbm_params
+from spark_miml.core.views.booster import FOLDS, Boosting, Stage, Target, import_problem, lightgbm_params
+from spark_miml.core.views.boosting_in_steps import InSteps
 from spark_miml.core.views.shards import Shards
 from spark_miml.core.views.tables import sampled_rows
 
-FOLDS = 3
 USUAL_ROUNDS = 200  # for estimates of cost
-# Each shard adds its trees to the model, and to the time of scoring.
-_MOST_SHARDS, _MOST_FOREST_BYTES = 32, 2**26
+_FOREST_BYTES = 8 * 2**20  # at most, about
 
 
 def boosted(run: Run, rows: Rows, params: Mapping[str, Any], bags: int | None = None) -> Candidate:
@@ -53,6 +53,33 @@ def _bag_bytes(run: Run, rows: Rows) -> float:
     return 4 * rows.width * (run.shape.size if rows.per_instance else 1)
 
 
+class InOneTask:
+    """Each fit is one task, which holds all the rows."""
+
+    def __init__(self, run: Run, boosting: Boosting) -> None:
+        self._run, self.boosting = run, boosting
+        self.stride, self.most_rounds = boosting.stride, boosting.params["num_iterations"]
+
+    def try_folds(self, targets: Sequence[Target]) -> list[list[Stage]]:
+        """The stages of each target's fit without each fold."""
+        run, boosting = self._run, self.boosting
+        (trains, judged), sampled = (
+            run.folds.masks(boosting.data, FOLDS),
+            np.isin(boosting.data.keys, run.labels.keys),
+        )
+
+        def try_fold(task: tuple[Target, int]) -> list[Stage]:
+            target, fold = task
+            return boosting.try_fold(target, trains[:, fold], judged[:, fold], sampled)
+
+        return list(run.workers.map(try_fold, list(product(targets, range(FOLDS))), _FOREST_BYTES))
+
+    def fit(self, targets: Sequence[Target], rounds: np.ndarray) -> list[list[Forest]]:
+        """The stages of each target's fit on all bags. `rounds` is targets × stages."""
+        fit, tasks = self.boosting.fit, list(zip(targets, rounds.tolist(), strict=True))
+        return list(self._run.workers.map(lambda task: fit(*task), tasks, _FOREST_BYTES))
+
+
 class BoostedCandidate(Candidate):
     def __init__(
         self, run: Run, rows: Rows, params: Mapping[str, Any], losses: Sequence[Loss], data: Sample
@@ -66,8 +93,8 @@ class BoostedCandidate(Candidate):
         if self._two_classes and not rows.per_instance:
             self._labels = self._labels[1:]
         self._sample, self._has_all_bags = run.labels[: len(data)], not run.leaves_bags_out
-        self._shards = Shards(run, partial(rows_of, rows), _bag_bytes(run, rows))
-        self._try(data)
+        self._shards = Shards(run, partial(rows_of, rows), _bag_bytes(run, rows), in_steps=True)
+        self._try(InOneTask(run, Boosting(data, rows.categorical, rows.dates, self._params)), len(data))
 
     @property
     def scoring_costs(self) -> Costs:
@@ -76,68 +103,38 @@ class BoostedCandidate(Candidate):
     def grow(self) -> None:
         if not self._has_all_bags:
             run, on_the_sample, self._has_all_bags = self._run, (self.held_out, self.dated), True
-            self._try(self._shards.first())
+            boosting, bags = self._booster.boosting, run.counts.labelled_rows
+            if self._shards.count > 1:
+                self._try(InSteps(run, boosting, self._shards), bags)
+            else:
+                self._try(InOneTask(run, replace(boosting, data=self._shards.first())), bags)
             if run.subjects.reach_past_the_sample:
                 self.held_out, self.dated = on_the_sample
 
     def train(self) -> list[HeadFit]:
         self.grow()
         run, forests = self._run, self._forests
-        losses = [self._loss_of[label] for label in self._labels]
-        tasks = list(zip(losses, self._labels, self._offsets, self._rounds.tolist(), strict=True))
         if not run.folds.is_partition:
-            fit = self._boosting.fit
-            with run.workers.phase("boosting", f"Boosting trees on all {len(self._boosting.data):,} bags"):
-                forests = list(run.workers.map(lambda task: fit(*task), tasks, 8 * 2**20))
-        if run.leaves_bags_out and self._shards.count > 1:
-            forests = self._with_other_shards(forests, tasks)
+            with run.workers.phase("boosting", f"Boosting trees on all {run.counts.labelled_rows:,} bags"):
+                forests = self._booster.fit(self._targets(), self._rounds)
         heads = self._heads(forests)
         dated = None if self.dated is None else HeadFit(heads[1], self.dated)
         return [HeadFit(heads[0], self.held_out, dated=dated)] * len(run.grid)
 
-    def _with_other_shards(self, first: list[list[Forest]], tasks: Sequence[Any]) -> list[list[Forest]]:
-        """Each label's stages, as the mean over the shards. `tasks` has the arguments of each label's fit."""
-        workers, rows, params = self._run.workers, self._rows, self._params
-        room = min(_MOST_FOREST_BYTES, workers.limits.result / 2)
-        used = int(np.clip(room // len(pickle.dumps(first)), 1, min(self._shards.count, _MOST_SHARDS)))
-        self._shards.warn_if_only(used, "Trees are", "more would make the model too large")
+    def _targets(self) -> list[Target]:
+        pairs = zip(self._labels, self._offsets, strict=True)
+        return [Target(self._loss_of[label], label, offset) for label, offset in pairs]
 
-        def fit(shard: Sample) -> list[list[Forest]]:
-            boosting = Boosting(shard, rows.categorical, rows.dates, params)
-            return [boosting.fit(*task) for task in tasks]
-
-        with workers.phase("boosting", f"Boosting trees on {used} shards of the bags"):
-            shards = [first, *self._shards.others(fit, used)]
-        weights = [1 / len(shards)] * len(shards)
-        return [
-            [Forest.join(stage, weights) for stage in zip(*label, strict=True)]
-            for label in zip(*shards, strict=True)
-        ]
-
-    def _try(self, data: Sample) -> None:
+    def _try(self, booster: InOneTask | InSteps, bags: int) -> None:
         """Sets the held-out scores, and the forest and the rounds of each label and stage."""
-        run, labels, losses = self._run, self._labels, self._loss_of
-        boosting = self._boosting = Boosting(data, self._rows.categorical, self._rows.dates, self._params)
+        run, labels, losses, data = self._run, self._labels, self._loss_of, booster.boosting.data
         (trains, judged), sampled = run.folds.masks(data, FOLDS), np.isin(data.keys, self._sample.keys)
-        offsets = np.array([losses[label].margins(run.counts.means[label]) for label in labels]) - np.log(
-            data.shares @ data.x.sizes
-        )
-        offsets = self._offsets = offsets.astype(np.float32).astype(np.float64)
-
-        def try_fold(task: tuple[int, int]) -> list[Stage]:
-            column, fold = task
-            return boosting.try_fold(
-                losses[labels[column]],
-                labels[column],
-                offsets[column],
-                trains[:, fold],
-                judged[:, fold],
-                sampled,
-            )
-
+        usual = np.array([losses[label].margins(run.counts.means[label]) for label in labels])
+        offsets = usual - np.log(data.shares @ data.x.sizes)
+        self._booster, self._offsets = booster, offsets.astype(np.float32).astype(np.float64)
         tasks = list(np.ndindex(len(labels), FOLDS))
-        with run.workers.phase("boosting", f"Boosting trees on {len(data):,} bags, in {len(tasks)} tasks"):
-            tried = dict(zip(tasks, run.workers.map(try_fold, tasks, 8 * 2**20), strict=True))
+        with run.workers.phase("boosting", f"Boosting trees on {bags:,} bags"):
+            tried = dict(zip(tasks, booster.try_folds(self._targets()), strict=True))
         stages = 1 + bool(self._rows.dates)
         best = np.reshape(
             [[stage.best for stage in tried[task]] for task in tasks], (len(labels), FOLDS, stages)
@@ -158,8 +155,8 @@ class BoostedCandidate(Candidate):
             for column in range(len(labels))
         ]
         # A fit on all bags has more bags than a fold's, and can take more rounds.
-        rounds = best.mean(axis=1) * boosting.stride * (1.5 - trains.mean() / 2)
-        self._rounds = np.minimum(rounds, self._params["num_iterations"]).astype(np.int64)
+        rounds = best.mean(axis=1) * booster.stride * (1.5 - trains.mean() / 2)
+        self._rounds = np.minimum(rounds, booster.most_rounds).astype(np.int64)
         if len(labels) == 2 and self._two_classes:
             margins = self._of_the_cause(margins)
         self.held_out, self.dated = self._head([]).of_margins(margins[0]), None
@@ -218,4 +215,5 @@ class BoostedCandidate(Candidate):
 
 
 def _missing_library(run: Run) -> str:
-    return import_problem() or next(run.workers.map(import_problem, [0]))
+    on_the_driver = import_problem() if run.settings.tree_params else ""  # which checks them
+    return on_the_driver or next(run.workers.map(import_problem, [0]))

@@ -10,6 +10,7 @@ The labels are scored after pooling, so that their number does not multiply the 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -50,6 +51,12 @@ class Network:
             log_odds,
         )
         return Network(*(value.astype(np.float32) for value in values))
+
+    @staticmethod
+    def mean(networks: Sequence[Network]) -> Network:
+        """Weight by weight, which makes sense for copies of one network that have drifted a little."""
+        by_field = zip(*(vars(network).values() for network in networks), strict=True)
+        return Network(*(np.mean(values, axis=0) for values in by_field))
 
     def for_unscaled(self, centre: np.ndarray, factor: float) -> Network:
         """The network that makes of x what this one makes of (x - centre) · factor."""

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from spark_miml.core.data.bags import Matrix
+from spark_miml.core.data.dataset import warn
 from spark_miml.core.data.sampling import Sample
 from spark_miml.core.flow.candidates import Candidate, HeadFit
 from spark_miml.core.flow.run import Run
@@ -92,8 +93,11 @@ class RidgeCandidate(Candidate):
 
     def train(self) -> list[HeadFit]:
         data = self._data if self._has_all_bags else self._shards.first()
-        if self._run.leaves_bags_out:
-            self._shards.warn_if_only(1, "Ridge regression is", "one task's memory holds no more")
+        if self._run.leaves_bags_out and self._shards.count > 1:
+            warn(
+                f"Ridge regression is fitted on a random {1 / self._shards.count:.1%} of the bags, and more "
+                "with rare labels: one task's memory holds no more."
+            )
         fitted = ridge_regression(data.x, data.targets, data.known / data.weights.mean(), self._ridge)
         return [HeadFit(RidgeHead(self._measure, *fitted), self.held_out)] * len(self._run.grid)
 

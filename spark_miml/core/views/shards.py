@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from spark_miml.core.data.blocks import Block
-from spark_miml.core.data.dataset import R, warn
 from spark_miml.core.data.hashing import mix, priorities
 from spark_miml.core.data.sampling import Sample, gathered
 from spark_miml.core.flow.run import Run
 from spark_miml.core.views.tables import MakeRows, as_rows, fetch_rows, overhead
 
 _MOST_BYTES = 2**30  # of the rows that one task trains on
+_STEP_BYTES = 2**27  # of a shard that is read again in every step
+
+# One pass that gives a function each shard with its number, and lists the results.
+OnShards = Callable[[Callable[[int, Sample], Any]], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -38,11 +43,13 @@ class _Draw:
 
 
 class Shards:
-    def __init__(self, run: Run, rows: MakeRows, bag_bytes: float) -> None:
+    def __init__(self, run: Run, rows: MakeRows, bag_bytes: float, in_steps: bool = False) -> None:
         counts, limits = run.counts, run.workers.limits
         self._run, self._rows, self._data = run, rows, run.data.raw or run.labelled
         room = min(_MOST_BYTES, limits.driver / 8, limits.worker / 6, 0.8 * limits.result)
         nbytes = counts.labelled_rows * (bag_bytes + overhead(run))
+        if in_steps and nbytes > room:
+            room = min(room, _STEP_BYTES)
         # Half of a shard is for the bags of rare labels.
         self.count, self._nbytes = 1 if nbytes <= room else math.ceil(2 * nbytes / room), min(nbytes, room)
         self._bags = min(2 * counts.labelled_rows // self.count + len(run.labels), counts.labelled_rows)
@@ -57,22 +64,15 @@ class Shards:
             data = data.map(partial(self._draw.shard, 0, sampled))
         return fetch_rows(self._run, data, self._rows, self._bags, self._nbytes)
 
-    def others(self, function: Callable[[Sample], R], used: int) -> list[R]:
-        """One pass that gives `function` each later shard of the first `used`, on a worker."""
-        seed, bags, rows, draw = self._draw.seed, self._bags, self._rows, self._draw
+    @contextmanager
+    def dealt(self) -> Iterator[OnShards]:
+        """One pass that leaves the shards with the workers."""
+        seed, bags = self._draw.seed, self._bags
 
-        def part(number: int, block: Block) -> Block:
-            drawn = draw.shard(number, np.zeros(0, np.uint64), block)
-            return as_rows(rows, drawn) if len(drawn) else drawn
-
-        def result(blocks: Iterator[Block]) -> R | None:
+        def on_shard(function: Callable[[int, Sample], Any], number: int, blocks: Iterator[Block]) -> Any:
             shard = gathered(seed, bags, blocks)
-            return None if shard is None else function(shard)
+            return None if shard is None else function(number, shard)
 
-        parts = [partial(part, number) for number in range(1, used)]
-        return self._data.by_part(parts, result) if parts else []
-
-    def warn_if_only(self, used: int, what: str, why: str) -> None:
-        if used < self.count:
-            share = used / self.count
-            warn(f"{what} fitted on a random {share:.1%} of the bags, and more with rare labels: {why}.")
+        parts = [partial(self._draw.shard, number, np.zeros(0, np.uint64)) for number in range(self.count)]
+        with self._data.map(partial(as_rows, self._rows)).parted(parts) as on_parts:
+            yield lambda function: on_parts(partial(on_shard, function))

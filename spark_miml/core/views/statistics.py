@@ -25,7 +25,8 @@ from spark_miml.core.flow.run import Run
 from spark_miml.core.heads.view import EXP_COST, BagShape
 from spark_miml.core.state import saved
 from spark_miml.core.views import pooled
-from spark_miml.core.views.boosting import FOLDS, USUAL_ROUNDS, boosted
+from spark_miml.core.views.booster import FOLDS
+from spark_miml.core.views.boosting import USUAL_ROUNDS, boosted
 from spark_miml.core.views.fading import fading_statistics
 from spark_miml.core.views.tables import is_table, table_encoder
 

@@ -17,7 +17,8 @@ from spark_miml.core.flow.run import Run
 from spark_miml.core.flow.scaling import TRIAL_BAGS
 from spark_miml.core.heads.view import EXP_COST, BagShape
 from spark_miml.core.state import saved
-from spark_miml.core.views.boosting import FOLDS, USUAL_ROUNDS, boosted
+from spark_miml.core.views.booster import FOLDS
+from spark_miml.core.views.boosting import USUAL_ROUNDS, boosted
 from spark_miml.core.views.tables import is_table, table_encoder
 
 _PARAMS = {"num_leaves": 31, "feature_fraction": 0.5}

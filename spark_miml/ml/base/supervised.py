@@ -54,7 +54,7 @@ class SupervisedStage(RowStage):
                 doc = "the column of the time before which a bag's events count; used if present"
                 cls._declare("cutoffCol", Setting(doc, CUTOFF, OPTIONAL_COLUMN))
             for name, output in OUTPUTS.items():
-                if not output.methods or method in output.methods:
+                if output.given_by(method):
                     cls._declare(f"{name}Col", Setting(output.doc, name * output.by_default, OPTIONAL_COLUMN))
         super().__init_subclass__(LEARNERS[method].params if method else None)
 

@@ -6,15 +6,17 @@ rows travel with the blocks, and in every pass they must add up to what the firs
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 from spark_miml.core.data.blocks import Block
-from spark_miml.core.data.dataset import Dataset, R, apply_steps
+from spark_miml.core.data.dataset import Dataset, OnParts, R, apply_steps
 from spark_miml.errors import InputError
 from spark_miml.rdd.training.workers import Partitions, SparkWorkers
 
@@ -83,17 +85,17 @@ class SparkDataset(Dataset):
             while count > most:  # join sums on the executors until the driver can take them all
                 count = max(most, -(-count // _FAN_IN))
                 sums = sums.shuffle(count).map(lambda parts: [join(parts)])
-            checksum, result = join(sums.collect())
+            with self.workers.fetching(count * nbytes):
+                checksum, result = join(sums.collect())
         self._check(checksum)
         return result
 
-    def by_part(
-        self, parts: Sequence[Callable[[Block], Block]], function: Callable[[Iterator[Block]], R | None]
-    ) -> list[R]:
-        with self.workers.shipped((self.source.unpack, self.steps, parts, function)) as load:
+    @contextmanager
+    def parted(self, parts: Sequence[Callable[[Block], Block]]) -> Iterator[OnParts]:
+        with self.workers.shipped((self.source.unpack, self.steps, parts)) as load:
 
             def divide(items: Iterable[Any]) -> Iterator[tuple[int, Any]]:
-                unpack, steps, takers, _ = load()
+                unpack, steps, takers = load()
                 rows = _ChecksumFilter(unpack(items))
                 for block in apply_steps(steps, rows.blocks()):
                     for number, take in enumerate(takers):
@@ -101,14 +103,21 @@ class SparkDataset(Dataset):
                             yield number, (number, part)
                 yield 0, (0, rows.checksum)
 
+            with self._tasks()[0].map(divide).deal(len(parts)).persisted() as dealt:
+                yield partial(self._on_parts, dealt)
+
+    def _on_parts(self, dealt: Partitions, function: Callable[[int, Iterator[Block]], Any]) -> list[Any]:
+        with self.workers.shipped(function) as load:
+
             def run(items: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, RowChecksum, Any]]:
                 for number, own in groupby(items, itemgetter(0)):  # a partition has one number, or no items
                     rows = _ChecksumFilter(map(itemgetter(1), own))
-                    result = load()[-1](rows.blocks())
+                    result = load()(number, rows.blocks())
+                    if number == 0:  # the checksums lie here, also if `function` reads nothing
+                        deque(rows.blocks(), maxlen=0)
                     yield number, rows.checksum, result
 
-            found = self._tasks()[0].map(divide).deal(len(parts)).map(run).collect()
-        found.sort(key=itemgetter(0))
+            found = sorted(dealt.map(run).collect(), key=itemgetter(0))
         self._check(found[0][1])
         return [result for _, _, result in found if result is not None]
 

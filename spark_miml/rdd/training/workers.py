@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import functools
 import pickle
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pyspark import StorageLevel, cloudpickle
 from pyspark.sql import DataFrame, SparkSession
+from threadpoolctl import threadpool_limits
 
 from spark_miml.core.data.dataset import R, T, Workers
 from spark_miml.io.spark.pickles import item_of
@@ -25,6 +28,9 @@ if TYPE_CHECKING:
 # would, without crowding out the results.
 STORAGE = StorageLevel.DISK_ONLY
 _FETCH_BYTES = 128 * MB  # of results in one job, unless a single one is larger
+_LARGE_FETCH_BYTES = 32 * MB
+_MOST_THREADS = 4  # of the driver, that start jobs side by side
+_BYTES_PER_THREAD = 2048 * MB  # of its memory
 _BYTES_PER_TASK = 64 * MB
 _BYTES_PER_NEW_CORE = 16 * MB  # less work than this is done before an executor has started
 
@@ -91,6 +97,7 @@ class SparkWorkers(Workers):
     def __init__(self, spark: SparkSession, conf: dict[str, str], driver_heap: float | None) -> None:
         self.spark, self._most_cores = spark, most_cores(conf)
         super().__init__(memory_limits(conf, functools.partial(size_in_bytes, spark), driver_heap))
+        self._large_fetch = threading.Lock()
 
     @property
     def parallelism(self) -> int:
@@ -131,6 +138,10 @@ class SparkWorkers(Workers):
     def results_per_job(self, nbytes: float) -> int:
         return max(1, int(min(self.limits.result, _FETCH_BYTES) // max(nbytes, 1)))
 
+    def fetching(self, nbytes: float) -> AbstractContextManager[Any]:
+        """Around a job whose results are so large. The driver's heap has room for one large job at a time."""
+        return self._large_fetch if nbytes > _LARGE_FETCH_BYTES else nullcontext()
+
     def map(self, function: Callable[[T], R], tasks: Sequence[T], nbytes: float = 0) -> Iterator[R]:
         size = self.results_per_job(nbytes)
         with self.shipped(function) as load:
@@ -160,6 +171,21 @@ class ClassicWorkers(SparkWorkers):
 
     def distributed(self, shares: Sequence[Any]) -> Partitions:
         return RddPartitions(self.spark.sparkContext.parallelize(shares, len(shares)))
+
+    def side_by_side(self, functions: Sequence[Callable[[], R]]) -> list[R]:
+        count = min(len(functions), _MOST_THREADS, int(self.limits.driver // _BYTES_PER_THREAD))
+        if count < 2:
+            return super().side_by_side(functions)
+        context: Any = self.spark.sparkContext
+        properties = context._jsc.sc().getLocalProperties().clone()  # the caller's job group and pool
+
+        def in_a_thread(function: Callable[[], R]) -> R:
+            context._jsc.sc().setLocalProperties(properties.clone())
+            return function()
+
+        # Our threads take the driver's cores, so BLAS must not start more.
+        with threadpool_limits(1), ThreadPoolExecutor(count) as pool:
+            return list(pool.map(in_a_thread, functions))
 
     @contextmanager
     def _sent_ahead(self, data: bytes) -> Iterator[Callable[[], Any]]:
