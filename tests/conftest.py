@@ -23,8 +23,8 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers(config):
-    """The quick tests run in two processes. The others start servers that need the cores themselves."""
-    return 2 if "not slow and not cluster" in config.option.markexpr else 0
+    """Tests run in two processes, except those whose clusters need the memory and the ports to themselves."""
+    return 0 if config.option.markexpr == "cluster" else 2
 
 
 @pytest.hookimpl(tryfirst=True)
