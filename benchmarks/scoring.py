@@ -59,7 +59,7 @@ FLIGHTS = """
     model.save(f"{folder}/model")
     with spark_session(driver_memory="2g") as spark:
         rows = str(events.FOLDER / "flights/flights.parquet")
-        bags = read_bags(spark, rows, id_col="id", ignore_cols="flight_id")
+        bags = read_bags(spark, rows, id_col="id", ignore_cols="flight_id", label_cols="")
         bags.repartition(2).write.parquet(f"{folder}/bags")
         bags, model = spark.read.parquet(f"{folder}/bags"), MIMLGlocalModel.load(f"{folder}/model")
         seconds = best_time(compute_all, model.transform(bags), repeats=2)

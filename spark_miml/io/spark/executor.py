@@ -8,12 +8,14 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from spark_miml.errors import InputError
+from spark_miml.io.arrow import to_numpy
 from spark_miml.io.formats.detection import InputFiles, is_hidden, load_head
 from spark_miml.io.formats.lines import DATA, load_lines
 from spark_miml.io.formats.text import decode, encoding_of
@@ -22,6 +24,7 @@ from spark_miml.io.spark.frames import (
     Batches,
     arrow_schema,
     by_position,
+    empty_if_null,
     filtered_rows,
     per_partition,
     spark_schema,
@@ -140,12 +143,23 @@ class SparkFrame:
 
     def _input(self) -> tuple[DataFrame, Callable[[Batches], Tables]]:
         """`source` as mapInArrow takes it, and what turns its batches into this frame's."""
-        own, work = arrow_schema(self.source.schema), self.work or iter
-        names = own.names
+        own, work, source = arrow_schema(self.source.schema), self.work or iter, by_position(self.source)
         columns = [F.lit(None) if pa.types.is_null(f.type) else F.col(f"c{at}") for at, f in enumerate(own)]
-        return by_position(by_position(self.source).select(columns)), lambda batches: work(
-            pa.table(batch.columns, names=names) for batch in batches if len(batch)
-        )
+        # Null lists travel as empty ones, with a flag.
+        lists = [at for at, field in enumerate(own) if pa.types.is_list(field.type)]
+        flags = [columns[at].isNull() for at in lists]
+        for at in lists:
+            columns[at] = empty_if_null(columns[at], source.schema[at].dataType)
+
+        def as_table(batch: pa.RecordBatch) -> pa.Table:
+            arrays = batch.columns[: len(own)]
+            for at, is_null in zip(lists, batch.columns[len(own) :], strict=True):
+                if is_null.true_count:
+                    arrays[at] = arrays[at].take(pa.array(np.arange(len(batch)), mask=to_numpy(is_null)))
+            return pa.table(arrays, names=own.names)
+
+        sent = by_position(source.select(*columns, *flags))
+        return sent, lambda batches: work(as_table(batch) for batch in batches if len(batch))
 
 
 def _raising(tables: Tables) -> Tables:

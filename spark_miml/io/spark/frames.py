@@ -12,7 +12,7 @@ from pyspark.errors import AnalysisException, ParseException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
-from pyspark.sql.types import ArrayType, StructField, StructType
+from pyspark.sql.types import ArrayType, DataType, StructField, StructType
 
 from spark_miml.errors import InputError
 from spark_miml.io.schema.bag_table import BAG, SPARK_FIELD
@@ -41,6 +41,11 @@ def column(name: str) -> Column:
 def by_position(df: DataFrame) -> DataFrame:
     """`df` with plain column names, which mapInArrow needs."""
     return df.toDF(*(f"c{position}" for position in range(len(df.columns))))
+
+
+def empty_if_null(lists: Column, kind: DataType) -> Column:
+    """For a column on its way to Python. Spark 4 takes quadratic time over a run of null lists."""
+    return F.coalesce(lists, F.array().cast(kind))
 
 
 def literal_path(path: str) -> str:

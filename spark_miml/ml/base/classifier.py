@@ -29,10 +29,10 @@ _MOST_FRACTIONS = 20  # among classes; more are amounts
 
 
 def label_columns(stage: LabelParams, df: DataFrame, kind: LabelType) -> dict[str, Column]:
-    """The stage's `labels` and `unknown` columns. The second is null if there is none."""
+    """The stage's `labels` and `unknown` columns. The second is empty if there is none."""
     name = stage.getUnknownLabelsCol()
     present = name and (stage.isSet("unknownLabelsCol") or find(df, name))
-    unknown = label_sets(df, name, kind) if present else F.lit(None).cast(ArrayType(kind.carrier))
+    unknown = label_sets(df, name, kind) if present else F.array().cast(ArrayType(kind.carrier))
     return {"labels": label_sets(df, stage.getLabelCol(), kind), "unknown": unknown}
 
 

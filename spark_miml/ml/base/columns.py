@@ -16,7 +16,7 @@ from spark_miml.core.rules import label_text
 from spark_miml.errors import InputError, suggestion
 from spark_miml.io.schema.assembly import ASSEMBLY, Assembly
 from spark_miml.io.schema.bag_table import FEATURE_NAMES, FIRST_INDEX
-from spark_miml.io.spark.frames import column
+from spark_miml.io.spark.frames import column, empty_if_null
 
 MEDOID_DISTANCES = "medoidDistances"  # in the metadata of the features that BagKMedoids makes
 
@@ -91,10 +91,15 @@ class Input:
         )
 
 
+def _vector_fields(vector: Column) -> Column:
+    fields, kind = F.unwrap_udt(vector), VectorUDT.sqlType()["indices"].dataType
+    return fields.withField("indices", empty_if_null(fields["indices"], kind))
+
+
 def as_vector(kind: T.DataType) -> tuple[Any, T.DataType] | None:
     """How to select a value of this type as an instance, and its type then."""
     if isinstance(kind, T.UserDefinedType) and type(kind).__name__ == VectorUDT.__name__:
-        return F.unwrap_udt, VectorUDT.sqlType()
+        return _vector_fields, VectorUDT.sqlType()
     if isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.DecimalType):
         return (lambda value: value.cast("array<double>")), T.ArrayType(T.DoubleType())
     if isinstance(kind, T.ArrayType) and isinstance(kind.elementType, T.NumericType):
