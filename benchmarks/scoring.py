@@ -112,6 +112,22 @@ def _workers_memory() -> float:
     return max(worker.memory_info().rss for worker in workers) / 2**20
 
 
+def _speeds(folders: dict[str, Path]) -> None:
+    rows = []
+    with spark_session(driver_memory="2g") as spark:
+        for name, folder in folders.items():
+            for setting in ("parquet.columnarReaderBatchSize", "execution.arrow.maxRecordsPerBatch"):
+                spark.conf.set(f"spark.sql.{setting}", 256 if "Lung" in name else 4096)  # its bags have 70 KB
+            bags, model = (
+                spark.read.parquet(str(folder / "bags")),
+                MIMLGlocalModel.load(str(folder / "model")),
+            )
+            reading, scoring = (best_time(compute_all, df, repeats=2) for df in (bags, model.transform(bags)))
+            count = bags.count()
+            rows.append([name, count, round(count / scoring), scoring / reading, round(_workers_memory())])
+    print(aligned(["", "bags", "bags a second", "scoring over reading", "a worker's MB"], rows))
+
+
 def throughput() -> None:
     """Bags in Parquet through Spark's local[2], beside reading them alone"""
     _flights(None)
@@ -119,7 +135,7 @@ def throughput() -> None:
     cdnow, (slides, diagnoses, *_) = forecasts.bags_of("cdnow", cases, label_cols=["returns"]), data.lung(0)
     scenes, y = BagGenerator().take(20_000)
     by_scene = local.MIMLGlocalClassifier().fit(scenes.to_list(), y > 0)
-    with spark_session(driver_memory="2g", sql_parquet_columnarReaderBatchSize="256") as spark:
+    with spark_session(driver_memory="2g") as spark:
         logs = read_bags(
             spark,
             forecasts.FOLDER / "cdnow/events.parquet",
@@ -140,23 +156,7 @@ def throughput() -> None:
             folders[f"{count:,} Scene-like"] = _stored(
                 spark, str(count), generate_bags(spark, count, BagGenerator(), 2), by_scene
             )
-        rows = []
-        for name, folder in folders.items():
-            bags, model = (
-                spark.read.parquet(str(folder / "bags")),
-                MIMLGlocalModel.load(str(folder / "model")),
-            )
-            reading, scoring = (best_time(compute_all, df, repeats=2) for df in (bags, model.transform(bags)))
-            rows.append(
-                [
-                    name,
-                    bags.count(),
-                    round(bags.count() / scoring),
-                    scoring / reading,
-                    round(_workers_memory()),
-                ]
-            )
-    print(aligned(["", "bags", "bags a second", "scoring over reading", "a worker's MB"], rows))
+    _speeds(folders)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from spark_miml import local
 from tests.cluster.processes import QUICK, ROOT, SPARK_HOME, SUBMIT, conf, run
 from tests.events.samples import bags_and_labels
 
-COUNT, MOST_BYTES = 3600, 1_000_000
+COUNT, MOST_BYTES = 3600, 300_000
 LEAST_GAIN = 0.02  # these labels have no noise, so boosting would go on improving
 JOB = f"""
 import logging, threading, time
