@@ -11,27 +11,27 @@ from tests.cluster.processes import QUICK, ROOT, SPARK_HOME, SUBMIT, conf, run
 from tests.events.samples import bags_and_labels
 
 COUNT, MOST_BYTES = 3600, 300_000
-LEAST_GAIN = 0.02  # these labels have no noise, so boosting would go on improving
+PARAMS = {"num_iterations": 40}  # these labels have no noise, so boosting would go on improving
 JOB = f"""
-import logging, threading, time
+import logging, os, threading, time
 import psutil
 from pyspark.sql import SparkSession
-from spark_miml.core.views import booster, shards
+from spark_miml.core.views import shards
 from spark_miml.ml import BagAssembler, MIMLGlocal
 from tests.events.samples import frame
 
 spark = SparkSession.builder.getOrCreate()
 tracker, shards._MOST_BYTES = spark.sparkContext.statusTracker(), {MOST_BYTES}
 
-booster._LEAST_GAIN = {LEAST_GAIN}
 
 def kill_an_executor():
     seen = set()
     while len(seen) < 4:  # the first stage deals the bags, and each later one is a step
         seen.update(tracker.getActiveStageIds())
         time.sleep(0.02)
-    started_by_this_job = psutil.Process().parent().children(recursive=True)
-    next(each for each in started_by_this_job if "ExecutorBackend" in " ".join(each.cmdline())).kill()
+    running = psutil.process_iter(["ppid", "cmdline"])
+    started_by_this_job = [p for p in running if p.info["ppid"] == os.getppid()]
+    next(p for p in started_by_this_job if "ExecutorBackend" in str(p.info["cmdline"])).kill()
     print("Killed an executor.")
 
 class AtTheShards(logging.Handler):
@@ -42,7 +42,7 @@ class AtTheShards(logging.Handler):
 logging.getLogger("spark_miml").addHandler(AtTheShards())
 logging.getLogger("spark_miml").setLevel("INFO")
 bags = BagAssembler(keepCols=["age"], infoCols=["number"]).transform(frame(spark, {COUNT}))
-MIMLGlocal(views="trees", bagFeatureCols=["age"]).fit(bags).save("model")
+MIMLGlocal(views="trees", treeParams={PARAMS}, bagFeatureCols=["age"]).fit(bags).save("model")
 """
 
 
@@ -58,9 +58,8 @@ def test_a_lost_executor_changes_nothing_in_the_trees(tmp_path, monkeypatch):
     assert "Lost executor" in done.stdout + done.stderr
 
     monkeypatch.setattr("spark_miml.core.views.shards._MOST_BYTES", MOST_BYTES)
-    monkeypatch.setattr("spark_miml.core.views.booster._LEAST_GAIN", LEAST_GAIN)
     alone, (bags, y) = (
-        local.MIMLGlocalClassifier(views="trees").fit(*bags_and_labels(COUNT)),
+        local.MIMLGlocalClassifier(views="trees", tree_params=PARAMS).fit(*bags_and_labels(COUNT)),
         bags_and_labels(200, 1),
     )
     found = local.load_model(tmp_path / "model").predict_proba(bags)
