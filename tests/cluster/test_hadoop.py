@@ -124,8 +124,10 @@ def test_the_documented_lines_train_replace_and_score_on_yarn(hadoop, spark, exa
         "spark.executor.memoryOverhead": "1g",
         "spark.yarn.jars": f"local:{SPARK_HOME}/jars/*",
         "spark.yarn.report.interval": "300ms",
-        **{f"spark.{role}Env.SPARK_LOCAL_IP": HOST for role in ("yarn.appMaster", "executor")},
     }
+    # Containers do not inherit these. Another BLAS kernel rounds differently, and so gives another model.
+    for name in (name for name in os.environ if name.startswith(("OPENBLAS_", "SPARK_LOCAL_IP"))):
+        small |= {f"spark.{role}Env.{name}": os.environ[name] for role in ("yarn.appMaster", "executor")}
 
     def submit(job, *more):
         environment = bare | {"HADOOP_CONF_DIR": str(hadoop.folder / "conf")}
