@@ -56,8 +56,9 @@ class Forest:
         return Forest(**lightgbm_text.arrays(text))
 
     @staticmethod
-    def join(forests: Sequence[Forest], weights: Sequence[float] | np.ndarray) -> Forest:
-        """The forest whose score is the weighted sum of theirs."""
+    def join(forests: Sequence[Forest], weights: Sequence[float] | np.ndarray | None = None) -> Forest:
+        """The forest whose score is the sum of theirs, each times its weight if it has one."""
+        weights = np.ones(len(forests)) if weights is None else weights
         parts, splits, leaves = [lightgbm_text.arrays_of_trees("")], 0, 0
         for forest, weight in zip(forests, weights, strict=True):
             part = {each.name: getattr(forest, each.name) for each in fields(forest)}
@@ -109,7 +110,7 @@ class Forests:
 
     def __init__(self, forests: Sequence[Forest]) -> None:
         self._forests = list(forests)
-        self._joined = Forest.join(forests, np.ones(len(forests)))
+        self._joined = Forest.join(forests)
 
     def __reduce__(self) -> tuple[type, tuple[list[Forest]]]:
         return Forests, (self._forests,)

@@ -9,6 +9,7 @@ from scipy.optimize import lsq_linear
 from scipy.special import expit, logit
 
 _NEWTON_STEPS = 100  # at most; ten are usual
+_NO_GAIN = 1e-12  # a step that promises less is the last
 
 
 class Loss(Protocol):
@@ -134,13 +135,12 @@ def non_negative_fit(
     for _ in range(_NEWTON_STEPS):
         first, second = loss.derivatives(offset + w @ x, targets)
         gradient, hessian = x @ (shares * first) + penalty * w, (x * (shares * second)) @ x.T
-        hessian += np.diag(
-            penalty + 1e-12 * (1 + np.diag(hessian))
-        )  # so that equal features leave it regular
+        # A little more than the penalty, so that equal features leave it invertible.
+        hessian += np.diag(penalty + 1e-12 * (1 + np.diag(hessian)))
         root = np.linalg.cholesky(hessian)
         step = lsq_linear(root.T, -np.linalg.solve(root, gradient), (lowest - w, np.inf), "bvls", 1e-14).x
-        is_last = -gradient @ step < 1e-12
-        while (found := objective(w + step))[0] > value and -gradient @ step >= 1e-12:
+        is_last = -gradient @ step < _NO_GAIN
+        while (found := objective(w + step))[0] > value and -gradient @ step >= _NO_GAIN:
             step /= 2
         w, (value, losses) = np.maximum(w + step, lowest), found
         if is_last:

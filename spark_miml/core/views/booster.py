@@ -249,7 +249,7 @@ def row_derivatives(
 
 
 def _forest(booster: Any, rounds: int) -> Forest:
-    return Forest.parse(booster.model_to_string(rounds)) if booster and rounds else Forest.join([], [])
+    return Forest.parse(booster.model_to_string(rounds)) if booster and rounds else Forest.join([])
 
 
 def _scores(evaluate: Any) -> np.ndarray:

@@ -135,7 +135,7 @@ class BoostedCandidate(Candidate):
         tasks = list(np.ndindex(len(labels), FOLDS))
         with run.workers.phase("boosting", f"Boosting trees on {bags:,} bags"):
             tried = dict(zip(tasks, booster.try_folds(self._targets()), strict=True))
-        stages = 1 + bool(self._rows.dates)
+        stages = len(booster.boosting.stages)
         best = np.reshape(
             [[stage.best for stage in tried[task]] for task in tasks], (len(labels), FOLDS, stages)
         )
@@ -192,9 +192,7 @@ class BoostedCandidate(Candidate):
     def _heads(self, forests: list[list[Forest]]) -> list[BoostedHead]:
         """From each label's stages: the head of the first, and if dates help that of both."""
         counts = [1] if self.dated is None else [1, 2]
-        return [
-            self._head([Forest.join(stages[:count], [1.0] * count) for stages in forests]) for count in counts
-        ]
+        return [self._head([Forest.join(stages[:count]) for stages in forests]) for count in counts]
 
     def _head(self, forests: list[Forest]) -> BoostedHead:
         counts = self._run.counts

@@ -42,7 +42,7 @@ class _Fit:
 
     def end_stage(self, steps: int) -> Forest:
         """Keeps so many steps, and gives their trees."""
-        self.earlier.append(_sum(self.steps[:steps]))
+        self.earlier.append(Forest.join(self.steps[:steps]))
         self.steps, self.proposed, self.best, self.lowest = [], [], 0, np.inf
         return self.earlier[-1]
 
@@ -104,7 +104,9 @@ class InSteps:
         """Judges each forest as it stands, and adds the trees that the last pass proposed."""
         run, count, step = self._run, self._shards.count, len(fits[0].steps)
         run.workers.progress(f"Boosting trees on {count} shards, step {step + 1}")
-        tasks = [_Task(fit.target, fit.fold, _sum(fit.earlier + fit.steps), fit.proposed) for fit in fits]
+        tasks = [
+            _Task(fit.target, fit.fold, Forest.join(fit.earlier + fit.steps), fit.proposed) for fit in fits
+        ]
         new = np.arange(step * self._trees, (step + 1) * self._trees)
         like = replace(self.boosting, data=self.boosting.data[:0])
         by_shard = on_shards(partial(_on_a_shard, like, run.folds, tasks, dated, new, new % count))
@@ -113,7 +115,7 @@ class InSteps:
             if is_better(mean := loss / max(weight, 1e-300), fit.lowest):
                 fit.best, fit.lowest = step, mean
             by_tree = zip(fit.proposed, *(sums.by_leaf for sums in found), strict=True)
-            fit.steps.append(_sum([self._with_values(fit, tree, parts) for tree, *parts in by_tree]))
+            fit.steps.append(Forest.join([self._with_values(fit, tree, parts) for tree, *parts in by_tree]))
             fit.proposed = [tree for sums in found for tree in sums.proposed]
 
     def _with_values(self, fit: _Fit, tree: Forest, by_shard: Sequence[np.ndarray]) -> Forest:
@@ -134,12 +136,10 @@ class InSteps:
         """Those of the fold's sampled bags: before any step, and after each."""
         data = self.boosting.data
         rows = data.x[np.flatnonzero(self._run.folds.masks(data, FOLDS)[1][:, fit.fold])]
-        scores = np.cumsum([forest(rows.instances) for forest in (_sum(fit.earlier), *fit.steps)], axis=0)
+        scores = np.cumsum(
+            [forest(rows.instances) for forest in (Forest.join(fit.earlier), *fit.steps)], axis=0
+        )
         return soft_maximum(rows, fit.target.offset + scores.T)[0].T.astype(np.float32)
-
-
-def _sum(forests: Sequence[Forest]) -> Forest:
-    return Forest.join(forests, np.ones(len(forests)))
 
 
 def _on_a_shard(
